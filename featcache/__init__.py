@@ -1,0 +1,38 @@
+"""Run frozen video, audio and text models once; search and evaluate from the cache."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from featcache.errors import AbsentError, FeatcacheError, InputError, StoreError
+
+if TYPE_CHECKING:
+    from featcache.api import extract, plan
+    from featcache.features.snapshot import open_snapshot as open
+
+__all__ = ["AbsentError", "FeatcacheError", "InputError", "StoreError", "extract", "open", "plan"]
+
+# The libraries read these as they are imported, and report usage to their makers without them.
+for _name, _value in {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+# Imported on first use, so that decoder processes and `--help` start quickly.
+_LAZY = {
+    "extract": ("featcache.api", "extract"),
+    "plan": ("featcache.api", "plan"),
+    "open": ("featcache.features.snapshot", "open_snapshot"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'featcache' has no attribute {name!r}")
+    module, attribute = _LAZY[name]
+    return getattr(importlib.import_module(module), attribute)

@@ -1,0 +1,49 @@
+"""Where a network runs, and in which number type."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from featcache.errors import InputError
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Only matrix products use `dtype`. Stems, norms and the residual stream stay in float32."""
+
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    # Otherwise weights stay in their mapped file and are fetched at each use: slow, but it loads
+    # at once and holds no memory, which suits a float32 check or a single query.
+    resident: bool = True
+
+    @property
+    def reference(self) -> "Compute":
+        return replace(self, dtype=torch.float32, resident=False)
+
+    @property
+    def exact(self) -> "Compute":
+        return replace(self, dtype=torch.float32, resident=True)
+
+    @property
+    def fastest(self) -> "Compute":
+        if self.device.type == "cuda":
+            return replace(self, dtype=torch.float16, resident=True)
+        if torch.backends.cpu.get_cpu_capability() == "AVX512" and _has_native_bfloat16():
+            return replace(self, dtype=torch.bfloat16, resident=True)
+        return self.exact
+
+    def __str__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')} on {self.device}"
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("--device cuda was asked for, but torch finds no GPU. Use --device cpu.")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def _has_native_bfloat16() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,0 +1,128 @@
+"""The pre-norm transformer block that CLIP and Whisper share, for inference only."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from featcache.backbones.compute import Compute
+from featcache.backbones.weights import Weights
+
+Activation = Literal["none", "gelu", "swish"]
+
+_ACTIVATIONS = {"none": lambda x: x, "gelu": F.gelu, "swish": F.silu}
+_QUICK_GELU = 1.702  # QuickGELU(x) = swish(1.702 x) / 1.702
+_SCORES_AT_ONCE = 2**19  # attention scores that fit in a core's cache
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
+    "AVX2",
+    "AVX512",
+)
+
+
+def constant(tensor: Tensor, compute: Compute) -> Tensor:
+    """A float32 copy on the device, which does not keep the checkpoint's file mapped."""
+    return tensor.to(compute.device, torch.float32, copy=compute.resident)
+
+
+class Linear:
+    """activation(scale * (x @ weight.T + bias)), in the compute type."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        compute: Compute,
+        activation: Activation = "none",
+        scale: float = 1.0,
+    ) -> None:
+        self._compute, self._activation, self._scale = compute, activation, scale
+        self._packed = compute.resident and compute.device.type == "cpu" and _HAS_ONEDNN
+        if compute.resident:
+            if scale != 1:
+                weight, bias = weight.float() * scale, None if bias is None else bias.float() * scale
+            self._scale = 1.0
+            weight = weight.to(compute.device, compute.dtype, copy=not self._packed).contiguous()
+            # oneDNN adds a float32 bias before it rounds.
+            bias_type = torch.float32 if self._packed else compute.dtype
+            bias = None if bias is None else bias.to(compute.device, bias_type, copy=True)
+        # These are the operators that torch.compile emits, without its minute of start-up.
+        # Packed once, a product also gives each row the same bits in a batch of any size.
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 600) if self._packed else weight
+        self._bias = bias
+
+    @classmethod
+    def of(cls, weights: Weights, compute: Compute) -> "Linear":
+        return cls(weights["weight"], weights["bias"], compute)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x.to(self._compute.dtype)
+        if self._packed:
+            fused: Tensor = torch.ops.mkldnn._linear_pointwise(
+                x, self._weight, self._bias, self._activation, [], "none"
+            )
+            return fused
+        x = F.linear(x, self._weight.to(x), None if self._bias is None else self._bias.to(x))
+        activated: Tensor = _ACTIVATIONS[self._activation](x if self._scale == 1 else x * self._scale)
+        return activated
+
+
+class Norm:
+    def __init__(self, weights: Weights, compute: Compute) -> None:
+        self._weight, self._bias = (constant(weights[n], compute) for n in ("weight", "bias"))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, self._weight.shape, self._weight, self._bias)
+
+
+class Mlp:
+    def __init__(self, up: Weights, down: Weights, compute: Compute, quick_gelu: bool = False) -> None:
+        # QuickGELU's constants are folded into the weights, which leaves a fused swish.
+        scale = _QUICK_GELU if quick_gelu else 1.0
+        self._up = Linear(up["weight"], up["bias"], compute, "swish" if quick_gelu else "gelu", scale)
+        self._down = Linear(down["weight"], down["bias"].float() * scale, compute, scale=1 / scale)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._down(self._up(x))
+
+
+def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
+    """(batch, tokens, parts * width) to `parts` views of (batch, heads, tokens, head width)."""
+    return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
+    """(batch, heads, tokens, head width) each; returns (batch, query tokens, width)."""
+    if query.dtype != torch.bfloat16 or causal:
+        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=causal)
+    else:
+        # On a CPU, torch's fused kernel takes two to four times as long in bfloat16.
+        batch, heads, tokens, width = query.shape
+        query, key, value = (x.flatten(0, 1) for x in (query * width**-0.5, key, value))
+        mixed = torch.empty_like(query, memory_format=torch.contiguous_format)
+        step = max(1, _SCORES_AT_ONCE // (tokens * key.shape[1]))
+        for first in range(0, batch * heads, step):
+            part = slice(first, first + step)
+            scores = torch.bmm(query[part], key[part].mT)
+            torch.bmm(scores.softmax(-1), value[part], out=mixed[part])
+        mixed = mixed.unflatten(0, (batch, heads))
+    return mixed.transpose(1, 2).flatten(2)
+
+
+@dataclass(frozen=True)
+class Block:
+    heads: int
+    attention_norm: Norm
+    qkv: Linear
+    attention_out: Linear
+    mlp_norm: Norm
+    mlp: Mlp
+
+    def __call__(self, x: Tensor, causal: bool = False, only: slice = slice(None)) -> Tensor:
+        """Updates float32 (batch, tokens, width) in place and returns the tokens `only` of it."""
+        query, key, value = split_heads(self.qkv(self.attention_norm(x)), 3, self.heads)
+        x = x[:, only]
+        x += self.attention_out(attend(query[:, :, only], key, value, causal))
+        x += self.mlp(self.mlp_norm(x))
+        return x

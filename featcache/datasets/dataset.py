@@ -1,0 +1,24 @@
+"""The items of a dataset, before anything is hashed or stored."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Item(NamedTuple):
+    """A media file, or a span of one, with what is known about it."""
+
+    id: str
+    path: str  # absolute; the file may be missing
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    split: str | None = None
+    label: str | None = None
+    captions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    source: Path
+    items: list[Item]

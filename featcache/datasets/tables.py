@@ -1,0 +1,140 @@
+"""Reading the rows of a CSV, TSV, JSON Lines or Parquet file as people save them."""
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from featcache.errors import InputError
+
+Row = tuple[int, dict[str, Any]]  # its number as an editor shows it; cells by lower-case column
+
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_ROWS = 50
+
+
+def row_error(path: Path, number: int, cause: str) -> InputError:
+    return InputError(f"{path}, row {number}: {cause}")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        number = error.object.count(b"\n", 0, error.start) + 1
+        cause = "this is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
+        raise row_error(path, number, cause) from None
+
+
+def read_rows(path: Path, key: str) -> Iterator[Row]:
+    """The rows that hold anything. In delimited text the header is the first row naming `key`."""
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None:
+        raise InputError(
+            f"{path} is neither a folder nor a manifest ({', '.join(_READERS)}). "
+            "For one media file, give its folder or list it in a manifest."
+        )
+    return reader(path, key)
+
+
+def _column(name: str) -> str:
+    return name.replace("\ufeff", "").strip().lower()
+
+
+def _columns(path: Path, number: int, names: list[str]) -> list[str]:
+    columns = [_column(name) for name in names]
+    for column in filter(None, columns):
+        if columns.count(column) > 1:
+            raise row_error(path, number, f"there are two {column!r} columns; keep one.")
+    return columns
+
+
+def _find_header(path: Path, text: str, key: str) -> tuple[int, str]:
+    """The number of lines above the header, and the delimiter."""
+    lines = itertools.islice(io.StringIO(text[: 2**20], newline=None), _MAX_TITLE_ROWS)
+    for skipped, line in enumerate(lines):
+        cells = {d: [_column(cell).strip('"') for cell in line.split(d)] for d in _DELIMITERS}
+        fitting = [d for d in _DELIMITERS if key in cells[d]]
+        if fitting:
+            default = "\t" if path.suffix.lower() == ".tsv" else ","
+            return skipped, max(fitting, key=lambda d: (len(cells[d]), d == default))
+    if "\0" in text[:100]:
+        raise row_error(path, 1, "this is not UTF-8 text. Save it as UTF-8.")
+    first = next(iter(text[:1000].strip().splitlines()), "")
+    raise row_error(path, 1, f"no header row with an {key!r} column. The file starts {first!r}.")
+
+
+def _delimited(path: Path, key: str) -> Iterator[Row]:
+    text = read_text(path)
+    skipped, delimiter = _find_header(path, text, key)
+    lines = list(io.StringIO(text, newline=None))[skipped:]
+    records = _records(path, lines, skipped, delimiter)
+    number, header = next(records)
+    columns = _columns(path, number, header)
+    last = max(index for index, column in enumerate(columns) if column)
+    for number, cells in records:
+        if any(cell.strip() for cell in cells[last + 1 :]):
+            cause = f"more cells than the header's {last + 1}. Quote text that holds {delimiter!r}."
+            raise row_error(path, number, cause)
+        is_header = all(_column(cell) == name for cell, name in zip(cells, columns, strict=False))
+        if any(cell.strip() for cell in cells) and not is_header:
+            yield number, dict(zip(columns, cells, strict=False))
+
+
+def _records(
+    path: Path, lines: list[str], skipped: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    # Spaces after a closing quote are padding; a strict reader would refuse them.
+    padding = " " if delimiter == "\t" else " \t"
+    trimmed = (line.rstrip(padding + "\n") + "\n" for line in lines)
+    reader = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        number = skipped + reader.line_num + 1
+        try:
+            yield number, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            cause = f'{error}. A cell that starts with " must end with one, and doubles any inside.'
+            raise row_error(path, number, cause) from None
+
+
+def _json_lines(path: Path, key: str) -> Iterator[Row]:
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
+        if not line.strip():
+            continue
+        try:
+            # Numbers stay as written: the id 1.10 is not the id 1.1.
+            record = json.loads(line, parse_int=str, parse_float=str)
+        except json.JSONDecodeError as error:
+            cause = f"not JSON ({error.msg}). Write one object a line."
+            raise row_error(path, number, cause) from None
+        if not isinstance(record, dict):
+            raise row_error(path, number, f'expected an object, such as {{"{key}": "a"}}.')
+        yield number, dict(zip(_columns(path, number, list(record)), record.values(), strict=True))
+
+
+def _parquet(path: Path, key: str) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(path).read()
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from None
+    return enumerate(table.rename_columns(_columns(path, 1, table.column_names)).to_pylist(), 1)
+
+
+_READERS: dict[str, Callable[[Path, str], Iterator[Row]]] = {
+    ".csv": _delimited,
+    ".tsv": _delimited,
+    ".txt": _delimited,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".parquet": _parquet,
+}

@@ -1,0 +1,1 @@
+"""Feature identity, the store that holds the values, and reading them back."""

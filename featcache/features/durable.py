@@ -1,0 +1,56 @@
+"""Writing files so that a reader, or a machine after a crash, sees all of one or none."""
+
+import os
+import secrets
+import time
+from pathlib import Path
+
+
+def unique_id() -> str:
+    """Unique per attempt, and ordered by time."""
+    return f"{time.time_ns():016x}-{secrets.token_hex(6)}"
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(root: Path) -> None:
+    """Flush a file or a folder with all it holds, and its entry in its parent."""
+    for path in (*root.rglob("*"), root, root.parent):
+        sync(path)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)
+
+
+def publish(path: Path, data: bytes) -> None:
+    """Put `data` at `path` by one rename. Readers pass over the hidden temporary name."""
+    make_folder(path.parent)
+    temporary = path.with_name(f".{unique_id()}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def published(folder: Path, suffix: str) -> list[str]:
+    """The sorted names, less `suffix`, of what was published in `folder`."""
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    return sorted(n.removesuffix(suffix) for n in names if n.endswith(suffix) and n[0] != ".")

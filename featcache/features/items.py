@@ -1,0 +1,82 @@
+"""A dataset's table as the store keeps it: its items with their fingerprints."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from featcache.datasets.dataset import Item
+from featcache.features.fingerprints import text_fingerprint
+from featcache.features.index import FINGERPRINT
+from featcache.features.spec import Subject
+from featcache.features.values import Array
+
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "path": pa.binary(),  # a file's name need not be UTF-8
+        "start_seconds": pa.float64(),
+        "end_seconds": pa.float64(),
+        "split": pa.string(),
+        "label": pa.string(),
+        "captions": pa.list_(pa.field("element", pa.string())),
+        "fingerprint": FINGERPRINT,  # null if the file has never been seen
+        "caption_fingerprints": pa.list_(pa.field("element", FINGERPRINT)),
+    }
+)
+
+
+class ItemTable:
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+
+    @classmethod
+    def of(cls, items: Sequence[Item], fingerprints: Sequence[bytes | None]) -> "ItemTable":
+        columns: dict[str, Sequence[object]] = dict(
+            zip(Item._fields, zip(*items, strict=True), strict=True)
+        )
+        columns["path"] = [os.fsencode(item.path) for item in items]
+        columns["fingerprint"] = fingerprints
+        columns["caption_fingerprints"] = [list(map(text_fingerprint, i.captions)) for i in items]
+        return cls(pa.table(columns, _SCHEMA))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, position: int) -> Item:
+        cells = {name: self.table[name][position].as_py() for name in Item._fields}
+        cells.update(path=os.fsdecode(cells["path"]), captions=tuple(cells["captions"]))
+        return Item(**cells)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        ids: list[str] = self.table["id"].to_pylist()
+        return ids
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {item_id: position for position, item_id in enumerate(self.ids)}
+
+    @cached_property
+    def captions(self) -> list[str]:
+        """All of them, item after item."""
+        captions: list[str] = self.table["captions"].combine_chunks().flatten().to_pylist()
+        return captions
+
+    def fingerprints(self, subject: Subject) -> pa.Array:
+        """One for each item, or one for each caption."""
+        if subject == "media":
+            return self.table["fingerprint"].combine_chunks()
+        return self.table["caption_fingerprints"].combine_chunks().flatten()
+
+    def offsets(self, subject: Subject) -> Array:
+        """Item i owns the fingerprints from offsets[i] to offsets[i + 1]."""
+        if subject == "media":
+            return np.arange(len(self) + 1)
+        return np.asarray(self.table["captions"].combine_chunks().offsets)
+
+    def owners(self, subject: Subject) -> Array:
+        """The position of the item that each fingerprint belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets(subject)))

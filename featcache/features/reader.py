@@ -1,0 +1,96 @@
+"""One feature of a snapshot, read by item id."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from featcache.errors import AbsentError, InputError
+from featcache.features.index import Rows
+from featcache.features.items import ItemTable
+from featcache.features.outcomes import OK, WITH_VALUE, Outcome, Status
+from featcache.features.spec import FeatureSpec
+from featcache.features.values import Array, to_value
+
+
+class Feature:
+    """Values are copies. A feature of captions gives, for an item, the values of all its captions."""
+
+    def __init__(self, name: str, spec: FeatureSpec, items: ItemTable, rows: Rows) -> None:
+        self.name, self.spec, self.rows = name, spec, rows
+        self._items = items
+        self._offsets = items.offsets(spec.subject)
+        self._has_value = rows.where(*WITH_VALUE)
+
+    def __repr__(self) -> str:
+        return f"<feature {self.name!r}: {self._has_value.sum()} {self.spec.kind} values>"
+
+    def __contains__(self, item_id: str) -> bool:
+        """Whether the item has a value, damaged or not."""
+        return item_id in self._items.positions and self._outcome(item_id).status in WITH_VALUE
+
+    def __getitem__(self, item_id: str) -> Any:
+        positions = self._valued(item_id)
+        values = [to_value(self.spec.kind, self.rows.fields(position)) for position in positions]
+        if self.spec.subject == "media":
+            return values[0]
+        return self.gather(np.array(positions)) if self.spec.kind == "fixed" else values
+
+    def status(self, item_id: str) -> str:
+        return self._outcome(item_id).status.value
+
+    def reason(self, item_id: str) -> str:
+        """Why the status is not "ok"."""
+        return self._outcome(item_id).reason
+
+    def times_seconds(self, item_id: str) -> Array:
+        """When each of the item's frames comes on screen, from the file's first frame."""
+        fields = self.rows.fields(self._valued(item_id)[0])
+        if "times_seconds" not in fields:
+            raise InputError(f"{self.name!r} is not made from frames, so it has no frame times.")
+        return fields["times_seconds"]
+
+    def take(self, ids: Iterable[str]) -> Any:
+        """One array [len(ids), ...] if every item's value has the same shape, else a list."""
+        ids = [ids] if isinstance(ids, str) else list(ids)
+        if self.spec.kind != "fixed" or self.spec.subject != "media":
+            return [self[item_id] for item_id in ids]
+        known = self._items.positions
+        positions = np.array([known.get(item_id, -1) for item_id in ids], np.int64)
+        for index in np.flatnonzero((positions < 0) | ~self._has_value[positions]):
+            self._valued(ids[index])
+        return self.gather(positions)
+
+    def gather(self, positions: Array) -> Array:
+        """The fixed values at `positions` of `rows`, all of which must have one."""
+        if not self.rows.segments:
+            raise AbsentError(f"{self.name!r} has no values yet.")
+        assert self._has_value[positions].all()
+        layout = self.rows.segments[0].layout["values"]
+        values = np.empty((len(positions), *layout["shape"][1:]), layout["dtype"])
+        numbers, rows = self.rows.segment[positions].tolist(), self.rows.row[positions].tolist()
+        arrays = {number: self.rows.segments[number].array("values") for number in set(numbers)}
+        for index, (number, row) in enumerate(zip(numbers, rows, strict=True)):
+            values[index] = arrays[number][row]
+        return values
+
+    def _positions(self, item_id: str) -> range:
+        position = self._items.positions.get(item_id)
+        if position is None:
+            raise AbsentError(
+                f"The dataset has no item {item_id!r}. Its ids look like {self._items.ids[0]!r}."
+            )
+        return range(self._offsets[position], self._offsets[position + 1])
+
+    def _outcome(self, item_id: str) -> Outcome:
+        outcomes = [self.rows.outcome(position) for position in self._positions(item_id)]
+        if not outcomes:
+            return Outcome(Status.NO_CAPTION, "the dataset gives it no caption")
+        return next((outcome for outcome in outcomes if outcome.status != Status.OK), OK)
+
+    def _valued(self, item_id: str) -> range:
+        positions = self._positions(item_id)
+        if not positions or not self._has_value[positions.start : positions.stop].all():
+            status, reason = self._outcome(item_id)
+            raise AbsentError(f"{item_id!r} has no {self.name} value ({status}): {reason}")
+        return positions

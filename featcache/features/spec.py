@@ -1,0 +1,89 @@
+"""What a feature is, and the key that follows from it."""
+
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from featcache.features.fingerprints import digest_json
+
+Subject = Literal["media", "captions"]  # a row for each item's media, or for each caption
+Kind = Literal["fixed", "ragged", "text", "transcript"]
+
+
+class Record(BaseModel):
+    """Something the store keeps as JSON."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Checkpoint(Record):
+    """Pretrained weights: what they are, and where they were found."""
+
+    digests: dict[str, str]  # by file name
+    config: dict[str, Any]
+    name: str  # as the user gave it
+    location: str  # a hub repository if there is a revision, else a local folder
+    revision: str | None = None
+    size_bytes: int
+
+    @property
+    def identity(self) -> str:
+        """The same wherever the files lie and whatever they are called."""
+        return digest_json([sorted(self.digests.values()), self.config])
+
+
+class FeatureSpec(Record):
+    teacher: str
+    versions: dict[str, str]  # of our adapter and of anything else that shapes the values
+    settings: dict[str, Any]  # defaults included, the model's name left out
+    checkpoint: Checkpoint | None = None
+    inputs: dict[str, "FeatureSpec"] = {}
+    subject: Subject = "media"
+    kind: Kind = "fixed"
+
+    @cached_property
+    def key(self) -> str:
+        identity = {
+            **self.model_dump(include={"teacher", "versions", "settings", "subject", "kind"}),
+            "weights": self.checkpoint and self.checkpoint.identity,
+            "inputs": {role: spec.key for role, spec in self.inputs.items()},
+        }
+        return f"{self.teacher}-{digest_json(identity)[:20]}"
+
+    @property
+    def weights(self) -> Checkpoint:
+        assert self.checkpoint is not None, f"{self.teacher} has no pretrained weights"
+        return self.checkpoint
+
+    def closure(self) -> list["FeatureSpec"]:
+        """All that this feature reads, however indirectly, and then itself."""
+        return [*(spec for read in self.inputs.values() for spec in read.closure()), self]
+
+    def changes_from(self, old: "FeatureSpec") -> list[str]:
+        """Why this feature's key is not `old`'s, in a user's words."""
+        if old.teacher != self.teacher:
+            return [f"teacher changed from {old.teacher} to {self.teacher}"]
+        changes = []
+        was, now = old.checkpoint, self.checkpoint
+        if was and now and was.identity != now.identity:
+            changes.append(
+                f"the files of model {now.name} changed"
+                if was.name == now.name
+                else f"model changed from {was.name} to {now.name}"
+            )
+        changes += [
+            f"{name} changed from {old.settings.get(name, 'unset')} to {value}"
+            for name, value in self.settings.items()
+            if old.settings.get(name) != value
+        ]
+        changes += [
+            f"the {part} was updated"
+            for part, version in self.versions.items()
+            if old.versions.get(part) != version
+        ]
+        return changes + [
+            f"its input {role} changed"
+            for role, spec in self.inputs.items()
+            if role not in old.inputs or old.inputs[role].key != spec.key
+        ]

@@ -1,0 +1,64 @@
+"""A row's named arrays, and the values that users see in their place."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from featcache.features.outcomes import Status
+from featcache.features.spec import Kind
+
+Array = NDArray[Any]
+# "values" is the feature itself; the others, such as "times_seconds", describe it.
+Fields = dict[str, Array]
+
+
+class Segment(NamedTuple):
+    """A stretch of speech, timed from the file's first frame."""
+
+    start_seconds: float
+    end_seconds: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    language: str  # the code of the language spoken longest, such as "en"
+    segments: tuple[Segment, ...]
+
+    def fields(self) -> Fields:
+        details = {"language": self.language, "segments": self.segments}
+        return {"values": utf8(self.text), "details": utf8(json.dumps(details, ensure_ascii=False))}
+
+
+def utf8(text: str) -> Array:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def to_value(kind: Kind, fields: Fields) -> Array | str | Transcript:
+    if kind in ("fixed", "ragged"):
+        return fields["values"]
+    text = fields["values"].tobytes().decode()
+    if kind == "text":
+        return text
+    details = json.loads(fields["details"].tobytes())
+    return Transcript(text, details["language"], tuple(Segment(*s) for s in details["segments"]))
+
+
+def row_checksum(status: Status, fields: Fields | None) -> int:
+    hasher = xxhash.xxh3_64(status.encode())
+    for name, array in sorted((fields or {}).items()):
+        hasher.update(f"\0{name}\0{array.dtype.str}{array.shape}".encode())
+        hasher.update(array.tobytes())
+    return hasher.intdigest()
+
+
+def unit_length(vectors: Array) -> Array:
+    """float32, of length one along the last axis. A zero vector stays zero."""
+    vectors = vectors.astype(np.float32, copy=False)
+    scaled: Array = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return scaled

@@ -1,0 +1,62 @@
+"""Answering one request: frames, then sound, then a report on both."""
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Iterator
+
+import av
+
+from featcache.features.fingerprints import signature
+from featcache.features.outcomes import OK, Outcome, Status
+from featcache.media.audio import audio_pieces
+from featcache.media.container import MediaBytes, StreamKind, describe
+from featcache.media.requests import Frame, PassingFault, Piece, Report, Request, Restart, Sound
+from featcache.media.source import Source
+from featcache.media.video import first_frame_pts, video_pieces
+
+_Pieces = Generator[Frame | Sound | Restart, None, Report]
+
+
+def decode(request: Request, on_progress: Callable[[], None] = lambda: None) -> Iterator[Piece]:
+    """What is wrong with the file is in the report. Only a `PassingFault` is raised."""
+    with MediaBytes(request.path, on_progress) as file:
+        if os.fstat(file.fileno()).st_size == 0:
+            report = _unreadable("the file is empty")
+        else:
+            try:
+                with contextlib.closing(Source(request.path, file, on_progress)) as source:
+                    report = yield from _streams(source, request)
+            except av.FFmpegError as error:
+                report = _unreadable(f"not a media file, or a broken one: {describe(error)}")
+        file.check_reads()
+        if request.signature not in (None, signature(os.fstat(file.fileno()))):
+            raise PassingFault("the file changed during the run")
+    yield report
+
+
+def _streams(source: Source, request: Request) -> _Pieces:
+    if not source.scan.kinds:
+        return _unreadable(source.scan.damage or "the file holds no video or audio")
+    video, audio = _availability(source, "video"), _availability(source, "audio")
+    first_pts = first_frame_pts(source) if video == OK else None
+    origin = None if first_pts is None else float(first_pts * source.stream("video").time_base)
+    if request.samplings and video == OK:
+        video = yield from video_pieces(source, request, first_pts)
+    if request.sample_rates and audio == OK:
+        audio = yield from audio_pieces(source, request, origin)
+    return Report(video, audio, source.scan.audio_seconds)
+
+
+def _availability(source: Source, kind: StreamKind) -> Outcome:
+    stream = source.stream(kind)
+    if kind not in source.scan.kinds:
+        if stream is not None and source.scan.damage:
+            return Outcome(Status.UNREADABLE, f"no {kind} could be read: {source.scan.damage}")
+        return Outcome(Status(f"no_{kind}"), f"the file has no {kind} track")
+    if stream.codec_context is None:
+        return Outcome(Status.UNREADABLE, f"FFmpeg has no decoder for its {kind} track")
+    return OK
+
+
+def _unreadable(reason: str) -> Report:
+    return Report(Outcome(Status.UNREADABLE, reason), Outcome(Status.UNREADABLE, reason))

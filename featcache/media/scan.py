@@ -1,0 +1,98 @@
+"""One pass over a file's packets, without decoding: what it holds, and whether it is whole."""
+
+import os
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+import av
+import av.container
+import numpy as np
+
+from featcache.media.container import (
+    MediaBytes,
+    StreamKind,
+    allows_jumps,
+    choose_stream,
+    describe,
+    logged_errors,
+)
+
+NO_STAMP = np.iinfo(np.int64).min
+PACKET = np.dtype([(name, np.int64) for name in ("pts", "duration", "size", "key", "hidden")])
+Packets = dict[StreamKind, list["av.Packet[Any]"]]
+
+# A small file's packets are kept, so that it is demuxed only once.
+_HOLD_BYTES, _HOLD_PACKETS = 32 * 2**20, 20_000
+
+
+@dataclass
+class Scan:
+    video_packets: np.ndarray = field(default_factory=lambda: np.empty(0, PACKET))
+    audio_seconds: float = 0.0
+    kinds: set[StreamKind] = field(default_factory=set)  # the streams that have packets
+    damage: str = ""
+    irregular: bool = False  # the video must be decoded from its start
+
+
+def scan_file(
+    file: MediaBytes, container: av.container.InputContainer
+) -> tuple[Scan, Packets | None]:
+    """The scan, and the packets themselves if the file is small."""
+    kinds: tuple[StreamKind, ...] = ("video", "audio")
+    streams = {kind: stream for kind in kinds if (stream := choose_stream(container, kind))}
+    kind_of = {stream.index: kind for kind, stream in streams.items()}
+    size = os.fstat(file.fileno()).st_size
+    held: Packets | None = {kind: [] for kind in kinds} if size <= _HOLD_BYTES else None
+    scan, table, audio_ticks = Scan(), array("q"), 0
+    if not streams:
+        return scan, None
+    with logged_errors() as logs:
+        try:
+            for count, packet in enumerate(container.demux(list(streams.values()))):
+                if not packet.size:
+                    continue
+                kind = kind_of[packet.stream_index]
+                scan.kinds.add(kind)
+                if packet.is_corrupt:
+                    scan.irregular = True
+                    if not allows_jumps(container):  # there it also marks a clean join
+                        scan.damage = "a packet is cut short"
+                if kind == "video":
+                    pts, key = NO_STAMP if packet.pts is None else packet.pts, packet.is_keyframe
+                    table.extend((pts, packet.duration or 0, packet.size, key, packet.is_discard))
+                    if key and len(table) > len(PACKET) and packet.has_sidedata("new_extradata"):
+                        scan.irregular = True
+                else:
+                    audio_ticks += packet.duration or 0
+                held = held if count < _HOLD_PACKETS else None
+                if held is not None:
+                    held[kind].append(packet)
+        except av.FFmpegError as error:
+            scan.damage = describe(error)
+    complaints = [message for _, source, message in logs if source == container.format.name]
+    if complaints and not allows_jumps(container):
+        scan.damage = complaints[0].strip()
+    scan.damage = scan.damage or _missing_bytes(file, size, list(streams.values()))
+    scan.video_packets = np.frombuffer(table, PACKET)
+    if "audio" in streams:
+        scan.audio_seconds = float(audio_ticks * streams["audio"].time_base)
+    return scan, held
+
+
+def _missing_bytes(file: MediaBytes, size: int, streams: list[Any]) -> str:
+    """A cut that falls between packets shows only in the sizes that the file declares."""
+    head = os.pread(file.fileno(), 8, 0)
+    byte_order = {b"RIFF": "little", b"FORM": "big"}.get(head[:4])
+    declared = int.from_bytes(head[4:], "big" if byte_order == "big" else "little")
+    # Written to a pipe, a header holds a huge stand-in; some writers miscount their own header.
+    if byte_order and size + 1024 < declared and declared % 2**31 not in _STAND_INS:
+        return f"the file ends after {size:,} of its {declared + 8:,} bytes"
+    for stream in streams:
+        entries = stream.index_entries
+        if len(entries) and (needed := entries[len(entries) - 1].pos) >= size:
+            return f"the file ends after {size:,} of at least {needed:,} bytes"
+    return ""
+
+
+_STAND_INS = {*range(2**7), *range(2**31 - 2**13, 2**31)}

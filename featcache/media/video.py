@@ -1,0 +1,94 @@
+"""The sampled frames of a file: planned where its index allows, else by a full decode."""
+
+from collections.abc import Generator, Iterable
+
+import av
+import numpy as np
+
+from featcache.features.outcomes import OK, Outcome, Status
+from featcache.media.pictures import Display
+from featcache.media.requests import Frame, Request, Restart
+from featcache.media.sampling import Picks, Timeline, pick_frames
+from featcache.media.scan import NO_STAMP
+from featcache.media.sequential import measure
+from featcache.media.source import Source
+from featcache.media.sparse import FrameIndex, PlanError
+
+
+def first_frame_pts(source: Source) -> int | None:
+    """The stamp of the first frame that a player shows; None if there is none, or it has none."""
+    packets = source.scan.video_packets
+    shown = packets["pts"][packets["hidden"] == 0]
+    if len(shown) and packets["key"][0] and NO_STAMP < packets["pts"][0] == packets["pts"].min():
+        return int(shown.min())
+    # The file starts inside a GOP, so only the decoder knows which frames it can show.
+    video = source.start_pass("video")
+    return next((frame.pts for frame in video.frames(video.packets())), None)
+
+
+def video_pieces(
+    source: Source, request: Request, first_pts: int | None
+) -> Generator[Frame | Restart, None, Outcome]:
+    if first_pts is not None and FrameIndex.fits(source):
+        try:
+            return (yield from _planned(source, request, first_pts))
+        except PlanError:
+            yield Restart()
+    return (yield from _sequential(source, request))
+
+
+def _planned(source: Source, request: Request, first_pts: int) -> Generator[Frame, None, Outcome]:
+    index = FrameIndex(source, first_pts)
+    picks = pick_frames(index.timeline, request.samplings, request.span)
+    if not picks:
+        return _past_the_end(index.timeline)
+    video = source.start_pass("video", request.threads)
+    yield from _shown(index.decode(video, list(picks)), picks, index.timeline, Display(video.stream))
+    return OK
+
+
+def _sequential(source: Source, request: Request) -> Generator[Frame, None, Outcome]:
+    # Frames are picked once the duration is known, which is after the last has gone by. Keeping
+    # those that the packets suggest usually saves a second pass. One thread, because what a
+    # decoder makes of damage depends on how many it has.
+    video = source.start_pass("video")
+    display = Display(video.stream)
+    likely = pick_frames(_likely_timeline(source), request.samplings, request.span)
+    near = {number + step for number in likely for step in (-1, 0, 1)}
+    timeline, kept = measure(video, source.allows_jumps, near)
+    damage = source.scan.damage or video.damage
+    if timeline is None:
+        return Outcome(Status.UNREADABLE, f"no frame decodes: {damage or 'the stream is empty'}")
+    picks = pick_frames(timeline, request.samplings, request.span)
+    if not picks:
+        return Outcome(Status.UNREADABLE, damage) if damage else _past_the_end(timeline)
+    frames: Iterable[av.VideoFrame] = (kept[number] for number in picks)
+    if not kept.keys() >= picks.keys():
+        kept.clear()
+        video = source.start_pass("video")
+        numbered = zip(range(max(picks) + 1), video.frames(video.packets()), strict=False)
+        frames = (frame for number, frame in numbered if number in picks)
+    yield from _shown(frames, picks, timeline, display)
+    if damage:
+        return Outcome(Status.DAMAGED, f"{damage}; {timeline.duration_seconds:.1f} s of video read")
+    return OK
+
+
+def _likely_timeline(source: Source) -> Timeline:
+    packets, stream = source.scan.video_packets, source.stream("video")
+    if (packets["pts"] == NO_STAMP).any():
+        return Timeline.of(np.arange(len(packets)) / float(stream.guessed_rate or 25), 0)
+    tick = float(stream.time_base)
+    return Timeline.of(np.sort(packets["pts"]) * tick, packets["duration"][-1] * tick)
+
+
+def _shown(
+    frames: Iterable[av.VideoFrame], picks: Picks, timeline: Timeline, display: Display
+) -> Generator[Frame, None, None]:
+    for frame, (number, repeats) in zip(frames, picks.items(), strict=True):
+        yield Frame(display.show(frame), float(timeline.times_seconds[number]), repeats)
+
+
+def _past_the_end(timeline: Timeline) -> Outcome:
+    reason = f"the span starts after the video ends, at {timeline.duration_seconds:.2f} s"
+    return Outcome(Status.NO_VIDEO, reason)
