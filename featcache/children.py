@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
 
@@ -38,11 +38,12 @@ def stop_child(child: subprocess.Popen[bytes]) -> int:
     return status
 
 
-def exit_with_parent() -> None:
-    """Exit when standard input closes, as it does when the parent ends in any way."""
+def exit_with_parent(leave: Callable[[], None] = lambda: None) -> None:
+    """Call `leave` and exit when standard input closes, as it does however the parent ends."""
 
     def wait() -> None:
         os.read(0, 1)
+        leave()
         os._exit(0)
 
     threading.Thread(target=wait, daemon=True).start()

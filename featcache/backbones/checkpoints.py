@@ -4,12 +4,13 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from featcache.errors import FeatcacheError, InputError
 from featcache.features.durable import publish
-from featcache.features.fingerprints import digest_file, digest_json
+from featcache.features.fingerprints import Signature, digest_file, digest_json, signature
 from featcache.features.spec import Checkpoint
 from featcache.features.store import Store
 
@@ -29,7 +30,9 @@ class ModelFiles:
             return cls(os.path.abspath(path))
         repository, _, revision = name.partition("@")
         if name.startswith(("/", ".", "~")) or repository.count("/") != 1:
-            raise InputError(f"The model {name!r} is neither a folder nor a hub id like 'org/name'.")
+            raise InputError(
+                f"The model {name!r} is neither a folder nor a hub id like 'org/name'."
+            )
         return cls(repository, revision or "main")
 
     def find(self, file: str) -> Path | None:
@@ -124,9 +127,14 @@ def fetch(checkpoint: Checkpoint) -> dict[str, Path]:
     files = ModelFiles(checkpoint.location, checkpoint.revision)
     paths = {name: files.require(name) for name in checkpoint.digests}
     for name, path in paths.items():
-        if digest_file(path).hex() != checkpoint.digests[name]:
+        if _digest(path, signature(path.stat())) != checkpoint.digests[name]:
             raise FeatcacheError(
                 f"{path} is not the file that this feature was defined with. Restore it, "
                 "or run extract again to build a new feature from it."
             )
     return paths
+
+
+@cache
+def _digest(path: Path, _: Signature) -> str:
+    return digest_file(path).hex()

@@ -12,19 +12,13 @@ import torch
 from torch import Tensor
 
 from featcache.backbones.checkpoints import fetch
+from featcache.backbones.clip_files import is_plain
 from featcache.backbones.compute import Compute
 from featcache.backbones.layers import Block, Linear, Mlp, Norm, constant
 from featcache.backbones.resize import Resize
 from featcache.backbones.weights import Weights
 from featcache.features.spec import Checkpoint
 from featcache.features.values import Array
-
-# A config with any other key describes a variant that our layers do not reproduce.
-_PLAIN = {
-    "model_cfg": {"embed_dim", "quick_gelu", "vision_cfg", "text_cfg"},
-    "vision_cfg": {"image_size", "layers", "width", "patch_size", "head_width", "mlp_ratio"},
-    "text_cfg": {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"},
-}
 
 
 class ImageTower(Protocol):
@@ -46,16 +40,11 @@ class TextTower(Protocol):
         """For each text, the projected state of each token, with the start and end marks."""
 
 
-def is_plain(config: dict[str, Any]) -> bool:
-    model = config["model_cfg"]
-    parts = {"model_cfg": model, "vision_cfg": model["vision_cfg"], "text_cfg": model["text_cfg"]}
-    is_vit = isinstance(model["vision_cfg"].get("layers", 12), int)
-    return is_vit and all(part.keys() <= _PLAIN[name] for name, part in parts.items())
-
-
 def load_image_tower(checkpoint: Checkpoint, compute: Compute) -> ImageTower:
     if is_plain(checkpoint.config):
-        return VisionTransformer(Weights.load(fetch(checkpoint).values()), checkpoint.config, compute)
+        return VisionTransformer(
+            Weights.load(fetch(checkpoint).values()), checkpoint.config, compute
+        )
     from featcache.backbones.open_clip_towers import OpenClipImageTower
 
     return OpenClipImageTower(checkpoint, compute)
@@ -78,11 +67,15 @@ def resize_for(config: dict[str, Any], size: int | Sequence[int]) -> Resize:
 
 def normaliser(config: dict[str, Any], device: torch.device) -> Callable[[Tensor], Tensor]:
     """From uint8 with colour last."""
-    mean, std = (torch.tensor(config["preprocess_cfg"][name], device=device) for name in ("mean", "std"))
+    mean, std = (
+        torch.tensor(config["preprocess_cfg"][name], device=device) for name in ("mean", "std")
+    )
     return lambda pixels: (pixels / 255 - mean) / std
 
 
-def _blocks(weights: Weights, layers: int, heads: int, quick: bool, compute: Compute) -> list[Block]:
+def _blocks(
+    weights: Weights, layers: int, heads: int, quick: bool, compute: Compute
+) -> list[Block]:
     return [
         Block(
             heads,
@@ -96,10 +89,6 @@ def _blocks(weights: Weights, layers: int, heads: int, quick: bool, compute: Com
     ]
 
 
-def _float32(compute: Compute) -> Compute:
-    return compute.exact if compute.resident else compute
-
-
 class VisionTransformer:
     def __init__(self, weights: Weights, config: dict[str, Any], compute: Compute) -> None:
         weights, vision = weights.under("visual"), config["model_cfg"]["vision_cfg"]
@@ -110,7 +99,7 @@ class VisionTransformer:
         # takes the worst frames below a cosine of 0.999, so it stays in float32.
         mean, std = (torch.tensor(config["preprocess_cfg"][name]) for name in ("mean", "std"))
         bias = (kernel * ((128 / 255 - mean) / std)).sum((1, 2, 3))
-        self._embed = Linear((kernel / (255 * std)).flatten(1), bias, _float32(compute))
+        self._embed = Linear((kernel / (255 * std)).flatten(1), bias, compute.in_float32)
         positions = weights["positional_embedding"].float()
         self._class_token = constant(weights["class_embedding"] + positions[0], compute)
         self._positions = constant(positions[1:], compute)
@@ -119,7 +108,7 @@ class VisionTransformer:
         quick = config["model_cfg"]["quick_gelu"]
         self._blocks = _blocks(weights, vision.get("layers", 12), heads, quick, compute)
         self._last_norm = Norm(weights.under("ln_post"), compute)
-        self._project = Linear(weights["proj"].T, None, _float32(compute))
+        self._project = Linear(weights["proj"].T, None, compute.in_float32)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         count, side = len(pixels), self._patch
@@ -148,9 +137,11 @@ class TextTransformer:
         self._device, self._tokenizer = compute.device, _tokenizer()
         self._vocabulary = constant(weights["token_embedding.weight"], compute)
         self._positions = constant(weights["positional_embedding"], compute)
-        self._blocks = _blocks(weights, text.get("layers", 12), text.get("heads", 8), quick, compute)
+        self._blocks = _blocks(
+            weights, text.get("layers", 12), text.get("heads", 8), quick, compute
+        )
         self._last_norm = Norm(weights.under("ln_final"), compute)
-        self._project = Linear(weights["text_projection"].T, None, _float32(compute))
+        self._project = Linear(weights["text_projection"].T, None, compute.in_float32)
         self.max_tokens = len(self._positions) - 2
 
     def count_tokens(self, text: str) -> int:

@@ -22,6 +22,19 @@ _PREPROCESS = {
     "fill_color": 0,
 }
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+# A config with any other key describes a variant that our layers do not reproduce.
+_PLAIN = {
+    "model_cfg": {"embed_dim", "quick_gelu", "vision_cfg", "text_cfg"},
+    "vision_cfg": {"image_size", "layers", "width", "patch_size", "head_width", "mlp_ratio"},
+    "text_cfg": {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"},
+}
+
+
+def is_plain(config: dict[str, Any]) -> bool:
+    model = config["model_cfg"]
+    parts = {"model_cfg": model, "vision_cfg": model["vision_cfg"], "text_cfg": model["text_cfg"]}
+    is_vit = isinstance(model["vision_cfg"].get("layers", 12), int)
+    return is_vit and all(part.keys() <= _PLAIN[name] for name, part in parts.items())
 
 
 def locate_clip(name: str) -> Located:

@@ -26,6 +26,10 @@ class Compute:
         return replace(self, dtype=torch.float32, resident=True)
 
     @property
+    def in_float32(self) -> "Compute":
+        return replace(self, dtype=torch.float32)
+
+    @property
     def fastest(self) -> "Compute":
         if self.device.type == "cuda":
             return replace(self, dtype=torch.float16, resident=True)

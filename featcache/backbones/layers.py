@@ -41,7 +41,10 @@ class Linear:
         self._packed = compute.resident and compute.device.type == "cpu" and _HAS_ONEDNN
         if compute.resident:
             if scale != 1:
-                weight, bias = weight.float() * scale, None if bias is None else bias.float() * scale
+                weight, bias = (
+                    weight.float() * scale,
+                    None if bias is None else bias.float() * scale,
+                )
             self._scale = 1.0
             weight = weight.to(compute.device, compute.dtype, copy=not self._packed).contiguous()
             # oneDNN adds a float32 bias before it rounds.
@@ -49,7 +52,9 @@ class Linear:
             bias = None if bias is None else bias.to(compute.device, bias_type, copy=True)
         # These are the operators that torch.compile emits, without its minute of start-up.
         # Packed once, a product also gives each row the same bits in a batch of any size.
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, 600) if self._packed else weight
+        self._weight = (
+            torch.ops.mkldnn._reorder_linear_weight(weight, 600) if self._packed else weight
+        )
         self._bias = bias
 
     @classmethod
@@ -64,7 +69,9 @@ class Linear:
             )
             return fused
         x = F.linear(x, self._weight.to(x), None if self._bias is None else self._bias.to(x))
-        activated: Tensor = _ACTIVATIONS[self._activation](x if self._scale == 1 else x * self._scale)
+        activated: Tensor = _ACTIVATIONS[self._activation](
+            x if self._scale == 1 else x * self._scale
+        )
         return activated
 
 
@@ -77,10 +84,14 @@ class Norm:
 
 
 class Mlp:
-    def __init__(self, up: Weights, down: Weights, compute: Compute, quick_gelu: bool = False) -> None:
+    def __init__(
+        self, up: Weights, down: Weights, compute: Compute, quick_gelu: bool = False
+    ) -> None:
         # QuickGELU's constants are folded into the weights, which leaves a fused swish.
         scale = _QUICK_GELU if quick_gelu else 1.0
-        self._up = Linear(up["weight"], up["bias"], compute, "swish" if quick_gelu else "gelu", scale)
+        self._up = Linear(
+            up["weight"], up["bias"], compute, "swish" if quick_gelu else "gelu", scale
+        )
         self._down = Linear(down["weight"], down["bias"].float() * scale, compute, scale=1 / scale)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -89,7 +100,7 @@ class Mlp:
 
 def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
     """(batch, tokens, parts * width) to `parts` views of (batch, heads, tokens, head width)."""
-    return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+    return torch.unbind(x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4))
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:

@@ -28,7 +28,9 @@ class Resize:
 
     def batch(self, staged: Sequence[Tensor], device: torch.device) -> Tensor:
         """uint8 (frames, height, width, 3) on the device, from frames of any sizes."""
-        batch = torch.empty(len(staged), self.height, self.width, 3, dtype=torch.uint8, device=device)
+        batch = torch.empty(
+            len(staged), self.height, self.width, 3, dtype=torch.uint8, device=device
+        )
         by_shape = defaultdict(list)
         for index, frame in enumerate(staged):
             by_shape[frame.shape].append(index)

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import torch
@@ -21,6 +22,7 @@ class Weights:
     def load(cls, paths: Iterable[Path]) -> "Weights":
         """Mapped, so only the tensors that are used are ever read."""
         tensors: dict[str, torch.Tensor] = {}
+        state: dict[str, Any]
         for path in paths:
             try:
                 if path.suffix == ".safetensors":

@@ -1,0 +1,23 @@
+"""The command line: it parses, calls and prints."""
+
+import logging
+import os
+import signal
+import sys
+
+from featcache.errors import FeatcacheError
+
+
+def main() -> None:
+    from featcache.cli import output
+    from featcache.cli.commands import app
+
+    logging.getLogger("featcache").addHandler(logging.StreamHandler())
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # commit and stop, as for Ctrl-C
+    try:
+        app(prog_name="featcache")
+    except FeatcacheError as error:
+        output.print_error(str(error), as_json="--json" in sys.argv)
+        sys.exit(error.exit_status)

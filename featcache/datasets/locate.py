@@ -34,8 +34,8 @@ class MediaFolder:
             )
         if not found and name in self._without_zeros:
             raise ValueError(
-                f"id {item_id!r} has no file, but {self._without_zeros[name]} exists. A spreadsheet "
-                "may have dropped the leading zeros; import that column as text."
+                f"id {item_id!r} has no file, but {self._without_zeros[name]} exists. A "
+                "spreadsheet may have dropped the leading zeros; import that column as text."
             )
         return found[0] if found else os.path.join(self._root, item_id)
 

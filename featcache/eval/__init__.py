@@ -1,0 +1,1 @@
+"""Metrics and evaluation protocols, computed from a snapshot alone."""

@@ -1,0 +1,1 @@
+"""Planning what is missing from a store, and computing it."""

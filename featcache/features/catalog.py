@@ -42,7 +42,9 @@ class DatasetHistory:
     @cached_property
     def entries(self) -> list[Entry]:
         """Oldest first."""
-        return [_read_entry(self._folder, entry_id) for entry_id in published(self._folder, ".json")]
+        return [
+            _read_entry(self._folder, entry_id) for entry_id in published(self._folder, ".json")
+        ]
 
     def _by_precedence(self, recipe: str | None) -> list[Entry]:
         """The last one rules. An unfinished extraction takes nothing over from a finished one."""

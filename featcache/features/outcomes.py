@@ -1,5 +1,6 @@
 """What became of one item under one feature."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -29,3 +30,10 @@ class Outcome(NamedTuple):
 
 
 OK = Outcome(Status.OK)
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    """The outcome of something made from parts: having no value outweighs damage."""
+    return max(
+        outcomes, key=lambda o: (o.status not in WITH_VALUE, o.status != Status.OK), default=OK
+    )

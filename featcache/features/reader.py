@@ -8,13 +8,13 @@ import numpy as np
 from featcache.errors import AbsentError, InputError
 from featcache.features.index import Rows
 from featcache.features.items import ItemTable
-from featcache.features.outcomes import OK, WITH_VALUE, Outcome, Status
+from featcache.features.outcomes import WITH_VALUE, Outcome, Status, worst
 from featcache.features.spec import FeatureSpec
 from featcache.features.values import Array, to_value
 
 
 class Feature:
-    """Values are copies. A feature of captions gives, for an item, the values of all its captions."""
+    """Values are copies. For a feature of captions, an item has one for each of its captions."""
 
     def __init__(self, name: str, spec: FeatureSpec, items: ItemTable, rows: Rows) -> None:
         self.name, self.spec, self.rows = name, spec, rows
@@ -86,7 +86,7 @@ class Feature:
         outcomes = [self.rows.outcome(position) for position in self._positions(item_id)]
         if not outcomes:
             return Outcome(Status.NO_CAPTION, "the dataset gives it no caption")
-        return next((outcome for outcome in outcomes if outcome.status != Status.OK), OK)
+        return worst(outcomes)
 
     def _valued(self, item_id: str) -> range:
         positions = self._positions(item_id)

@@ -78,7 +78,9 @@ def _size(path: Path) -> int | None:
 
 # Linux allows a process 65,530 maps. Arrow's hold no file descriptor, unlike NumPy's.
 @lru_cache(maxsize=16384)
-def _mapped(folder: Path, file: str, file_bytes: int, offset: int, dtype: str, *shape: int) -> Array:
+def _mapped(
+    folder: Path, file: str, file_bytes: int, offset: int, dtype: str, *shape: int
+) -> Array:
     path = folder / file
     if _size(path) != file_bytes:
         raise StoreError(f"{path} is missing or cut short. Run extract again to recompute it.")

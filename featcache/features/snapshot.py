@@ -53,6 +53,11 @@ class Snapshot:
     def features(self) -> list[str]:
         return list(self.record.bindings)
 
+    def made_by(self, teacher: str) -> list[str]:
+        """The names of that teacher's features, the one named after it first."""
+        names = [name for name, spec in self.record.bindings.items() if spec.teacher == teacher]
+        return sorted(names, key=lambda name: name != teacher)
+
     @cached_property
     def items(self) -> ItemTable:
         return ItemTable(read_parquet(table_path(self.store, self.record.table)))

@@ -57,7 +57,9 @@ class Store:
 
     def check_writable(self) -> None:
         """Fail, making nothing, unless the store can be made or added to."""
-        nearest = next(folder for folder in (self.root, *self.root.parents) if os.path.exists(folder))
+        nearest = next(
+            folder for folder in (self.root, *self.root.parents) if os.path.exists(folder)
+        )
         try:
             tempfile.TemporaryFile(dir=nearest, prefix=".").close()
             names = os.listdir(nearest) if nearest == self.root else []

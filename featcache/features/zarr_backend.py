@@ -59,7 +59,9 @@ def _write_array(group: zarr.Group, name: str, array: Array) -> tuple[int, int]:
 def _checked_size(shard: Path, num_chunks: int, chunk_bytes: int) -> int:
     """The shard's size, once its index shows the chunks in order with nothing between them."""
     index = np.fromfile(shard, "<u8", 2 * num_chunks, offset=num_chunks * chunk_bytes)
-    expected = [number for chunk in range(num_chunks) for number in (chunk * chunk_bytes, chunk_bytes)]
+    expected = [
+        number for chunk in range(num_chunks) for number in (chunk * chunk_bytes, chunk_bytes)
+    ]
     if index.tolist() != expected:
         raise StoreError(f"zarr {zarr.__version__} did not write the chunks of {shard} in order.")
     return shard.stat().st_size

@@ -51,10 +51,14 @@ def audio_pieces(
         heard = True
         yield sound
     cut_short = request.span.end is None and _cut_short(source, position)
-    stray_tags = source.format in ("mp3", "aac") and heard and 0 < audio.bad_packets <= _MAX_STRAY_PACKETS
+    stray_tags = (
+        source.format in ("mp3", "aac") and heard and 0 < audio.bad_packets <= _MAX_STRAY_PACKETS
+    )
     damage = source.scan.damage or cut_short or ("" if stray_tags else audio.damage)
     if heard:
-        return Outcome(Status.DAMAGED, f"{damage}; {position:.1f} s of sound read") if damage else OK
+        return (
+            Outcome(Status.DAMAGED, f"{damage}; {position:.1f} s of sound read") if damage else OK
+        )
     if damage:
         return Outcome(Status.UNREADABLE, f"no sound decodes: {damage}")
     return Outcome(Status.NO_AUDIO, "the audio track has no samples in this span")
@@ -107,7 +111,9 @@ class _Mixer:
         if self._resampler is None or form != self._form:
             yield from self.drain()
             layout = "mono" if frame.layout.nb_channels == 1 else "stereo"
-            self._resampler = av.AudioResampler("fltp", layout, self._rate, _BLOCK_SECONDS * self._rate)
+            self._resampler = av.AudioResampler(
+                "fltp", layout, self._rate, _BLOCK_SECONDS * self._rate
+            )
             self._form = form
         for block in self._resampler.resample(frame):
             yield from self._emit(_mono(block.to_ndarray()))

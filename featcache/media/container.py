@@ -72,7 +72,7 @@ def choose_stream(container: av.container.InputContainer, kind: StreamKind) -> A
 
 def allows_jumps(container: av.container.InputContainer) -> bool:
     """Broadcast formats may restart their clock; a player plays straight through."""
-    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+    return av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
 
 
 def describe(error: av.FFmpegError) -> str:

@@ -22,7 +22,9 @@ def to_sdr(rgb48: NDArray[Any], transfer: int, primaries: int) -> NDArray[np.uin
         if primaries != ColorPrimaries.BT709:
             light = np.maximum(light @ _BT2020_TO_BT709.T, 0)
         # One gain for all three channels keeps the hue of highlights.
-        peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE))
+        peak = np.maximum(
+            np.maximum(light[..., 0], light[..., 1]), np.maximum(light[..., 2], _KNEE)
+        )
         over = peak - _KNEE
         gain = (_KNEE + over / (1 + over / (1 - _KNEE))) / peak
         pixels[top : top + _ROWS_AT_ONCE] = 255 * (light * gain[..., None]) ** (1 / 2.4) + 0.5

@@ -23,11 +23,11 @@ class Display:
         self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self._reformatter = VideoReformatter()
 
-    def show(self, frame: av.VideoFrame) -> NDArray[np.uint8]:
+    def show(self, frame: av.VideoFrame, square_pixels: bool) -> NDArray[np.uint8]:
         if not all(self._coded_size):
             self._coded_size = frame.width, frame.height
         coded_width, height = self._coded_size
-        width = max(1, round(coded_width * self._pixel_aspect))
+        width = max(1, round(coded_width * self._pixel_aspect)) if square_pixels else coded_width
         # A frame of another shape is fitted between black bars, not stretched.
         shape = frame.width / frame.height / (coded_width / height)
         if abs(shape - 1) < _SAME_SHAPE:
@@ -45,7 +45,9 @@ class Display:
             width,
             height,
             "rgb48le" if hdr else "rgb24",
-            interpolation="BILINEAR" if (width, height) == (frame.width, frame.height) else "BICUBIC",
+            interpolation="BILINEAR"
+            if (width, height) == (frame.width, frame.height)
+            else "BICUBIC",
             threads=1,
         ).to_ndarray()
         return to_sdr(pixels, frame.color_trc, frame.color_primaries) if hdr else pixels

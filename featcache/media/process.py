@@ -91,7 +91,9 @@ class DecoderProcess:
         if self._closed:
             return FeatcacheError("The decoder was closed.")
         if not was_ready and (stalled or status >= 0):
-            return FeatcacheError("A decoder process could not start. Check that `import av` works.")
+            return FeatcacheError(
+                "A decoder process could not start. Check that `import av` works."
+            )
         self._start()
         if stalled:
             return _BrokeError(f"the decoder stalled for {STALL_SECONDS:g} s")

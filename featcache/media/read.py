@@ -56,13 +56,14 @@ def read_frames(
     num_frames: int = 12,
     *,
     sampling: SamplingRule = "uniform",
+    square_pixels: bool = True,
     start_seconds: float | None = None,
     end_seconds: float | None = None,
 ) -> Frames:
     """Frame i is the one on screen at (i + 0.5) / num_frames of the video, or of the span."""
     if num_frames < 1 or sampling not in ("uniform", "per_second"):
         raise InputError("num_frames must be 1 or more, and sampling 'uniform' or 'per_second'.")
-    wanted = Sampling(num_frames, sampling)
+    wanted = Sampling(num_frames, sampling, square_pixels)
     span, threads = _span(start_seconds, end_seconds), min(os.cpu_count() or 1, 8)
     request = Request(os.fspath(path), samplings=(wanted,), span=span, threads=threads)
     pieces, outcome = _read(request, Frame)
@@ -84,7 +85,9 @@ def read_audio(
     span = _span(start_seconds, end_seconds)
     blocks, outcome = _read(Request(os.fspath(path), sample_rates=(sample_rate,), span=span), Sound)
     samples = np.concatenate([block.samples for block in blocks])
-    return Audio(samples, sample_rate, blocks[0].start_seconds, outcome.status.value, outcome.reason)
+    return Audio(
+        samples, sample_rate, blocks[0].start_seconds, outcome.status.value, outcome.reason
+    )
 
 
 def _span(start: float | None, end: float | None) -> Span:

@@ -17,6 +17,7 @@ SamplingRule = Literal["uniform", "per_second"]
 class Sampling(NamedTuple):
     num_frames: int
     rule: SamplingRule = "uniform"
+    square_pixels: bool = True
 
 
 class Span(NamedTuple):
@@ -66,5 +67,5 @@ class Report(NamedTuple):
 Piece = Frame | Sound | Restart | Report
 
 
-class PassingFault(Exception):  # noqa: N818
+class PassingFault(Exception):
     """The machine's fault and not the file's, so never recorded as the item's outcome."""

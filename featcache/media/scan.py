@@ -60,9 +60,9 @@ def scan_file(
                         scan.damage = "a packet is cut short"
                 if kind == "video":
                     pts, key = NO_STAMP if packet.pts is None else packet.pts, packet.is_keyframe
-                    table.extend((pts, packet.duration or 0, packet.size, key, packet.is_discard))
-                    if key and len(table) > len(PACKET) and packet.has_sidedata("new_extradata"):
+                    if key and table and packet.has_sidedata("new_extradata"):
                         scan.irregular = True
+                    table.extend((pts, packet.duration or 0, packet.size, key, packet.is_discard))
                 else:
                     audio_ticks += packet.duration or 0
                 held = held if count < _HOLD_PACKETS else None

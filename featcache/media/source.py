@@ -84,7 +84,9 @@ class Pass:
             yield from self.held
             return
         try:
-            yield from (packet for packet in self.stream.container.demux(self.stream) if packet.size)
+            yield from (
+                packet for packet in self.stream.container.demux(self.stream) if packet.size
+            )
         except av.FFmpegError as error:
             self.damage = self.damage or describe(error)
 
@@ -121,12 +123,13 @@ class Pass:
 
     def frames(self, packets: Iterator["av.Packet[Any]"]) -> Iterator[Any]:
         """Every frame. A recording may start inside a GOP; errors in that part are not damage."""
-        key = None
+        key, started = None, False
         for packet in packets:
             key = packet if key is None and packet.is_keyframe else key
             frames = self.decode(packet)
-            leading = key is None or (None not in (packet.pts, key.pts) and packet.pts < key.pts)
-            if leading:
+            if not started and (key is None or (packet.pts or 0) < (key.pts or 0)):
                 self.damage = ""
+            elif packet is not key:
+                started = True
             yield from frames
         yield from self.decode(None)

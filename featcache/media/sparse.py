@@ -48,7 +48,9 @@ class FrameIndex:
             return False
         key_steps = np.diff(pts[source.scan.video_packets["key"] == 1])
         longest_gap = np.abs(np.diff(pts)).max(initial=0) * stream.time_base
-        return bool((key_steps > 0).all()) and not (source.allows_jumps and longest_gap > JUMP_SECONDS)
+        return bool((key_steps > 0).all()) and not (
+            source.allows_jumps and longest_gap > JUMP_SECONDS
+        )
 
     def decode(self, video: Pass, numbers: list[int]) -> Iterator[av.VideoFrame]:
         """The frames with these ascending numbers."""

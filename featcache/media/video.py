@@ -43,7 +43,9 @@ def _planned(source: Source, request: Request, first_pts: int) -> Generator[Fram
     if not picks:
         return _past_the_end(index.timeline)
     video = source.start_pass("video", request.threads)
-    yield from _shown(index.decode(video, list(picks)), picks, index.timeline, Display(video.stream))
+    yield from _shown(
+        index.decode(video, list(picks)), picks, index.timeline, Display(video.stream)
+    )
     return OK
 
 
@@ -86,7 +88,9 @@ def _shown(
     frames: Iterable[av.VideoFrame], picks: Picks, timeline: Timeline, display: Display
 ) -> Generator[Frame, None, None]:
     for frame, (number, repeats) in zip(frames, picks.items(), strict=True):
-        yield Frame(display.show(frame), float(timeline.times_seconds[number]), repeats)
+        for square in {sampling.square_pixels for sampling in repeats}:
+            served = {each: n for each, n in repeats.items() if each.square_pixels == square}
+            yield Frame(display.show(frame, square), float(timeline.times_seconds[number]), served)
 
 
 def _past_the_end(timeline: Timeline) -> Outcome:

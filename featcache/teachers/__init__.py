@@ -1,0 +1,22 @@
+"""Frozen models with their preprocessing. Adding one takes a module and a line here."""
+
+from typing import Any
+
+from featcache.features.spec import FeatureSpec
+from featcache.teachers.base import Teacher
+from featcache.teachers.clip import Clip
+from featcache.teachers.clip_speech import ClipSpeech
+from featcache.teachers.clip_text import ClipText
+from featcache.teachers.whisper import Whisper
+
+TEACHERS: dict[str, type[Teacher[Any]]] = {
+    "clip": Clip,
+    "clip_text": ClipText,
+    "whisper": Whisper,
+    "clip_speech": ClipSpeech,
+}
+
+
+def teacher_of(spec: FeatureSpec) -> Teacher[Any]:
+    teacher = TEACHERS[spec.teacher]
+    return teacher(teacher.settings_type(model=spec.weights.name, **spec.settings))

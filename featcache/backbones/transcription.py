@@ -1,0 +1,76 @@
+"""Deciding what to believe of Whisper's output, and listening again where it stopped early."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from featcache.backbones.speech_windows import Window
+from featcache.backbones.whisper import Whisper
+from featcache.backbones.whisper_decoding import Decoded, GreedyDecoder, Phrase
+from featcache.features.values import Segment
+
+# Whisper writes text for anything, often confidently. A window is believed if its mean
+# log-probability is above the first bound, or above the second when Whisper itself doubts it.
+_MIN_LOG_PROBABILITY, _MIN_LOG_PROBABILITY_IN_DOUBT = -1.5, -0.7
+_DOUBT = 0.6
+_TIMING_SLACK_SECONDS = 0.5
+_MIN_LEFT_SECONDS = 1.5  # less speech than this after the last phrase is just loose timing
+_SKIP_SECONDS = 5.0
+
+
+@dataclass
+class Heard:
+    utterances: list[tuple[Segment, str]] = field(default_factory=list)  # each with its language
+    no_speech_probability: float = 1.0
+
+
+class Transcriber:
+    def __init__(self, model: Whisper, language: str, task: str) -> None:
+        self._model, self._decode = model, GreedyDecoder(model, language, task)
+
+    def __call__(self, windows: Sequence[Window]) -> list[Heard]:
+        results = [Heard() for _ in windows]
+        waiting = list(zip(results, windows, strict=True))
+        while waiting:
+            decoded = self._decode([window for _, window in waiting])
+            rests = [(h, self._take(h, w, d)) for (h, w), d in zip(waiting, decoded, strict=True)]
+            waiting = [(heard, rest) for heard, rest in rests if rest is not None]
+        return results
+
+    def _take(self, heard: Heard, window: Window, decoded: Decoded) -> Window | None:
+        """Add the credible phrases to `heard`. Returns the speech that they leave uncovered."""
+        heard.no_speech_probability = min(
+            heard.no_speech_probability, decoded.no_speech_probability
+        )
+        in_doubt = decoded.no_speech_probability > _DOUBT
+        bound = _MIN_LOG_PROBABILITY_IN_DOUBT if in_doubt else _MIN_LOG_PROBABILITY
+        if statistics.fmean(decoded.log_probabilities) < bound:
+            return None
+        covered = 0.0
+        for phrase in _sound_phrases(decoded):
+            start = phrase.start_seconds
+            covered = window.seconds if phrase.end_seconds is None else phrase.end_seconds
+            text = self._model.text(phrase.tokens)
+            slack = _TIMING_SLACK_SECONDS
+            if any(map(str.isalnum, text)) and window.speech_seconds(
+                start - slack, covered + slack
+            ):
+                segment = Segment(
+                    window.start_seconds + start, window.start_seconds + covered, text
+                )
+                heard.utterances.append((segment, decoded.language))
+        rest = window.after(covered if covered >= 1 else _SKIP_SECONDS)
+        if (in_doubt and not covered) or rest.speech_seconds() < _MIN_LEFT_SECONDS:
+            return None
+        return rest.after(max(0.0, rest.speech[0][0] - _TIMING_SLACK_SECONDS))
+
+
+def _sound_phrases(decoded: Decoded) -> list[Phrase]:
+    """Those that are complete and no part of a loop."""
+    phrases = [phrase for phrase in decoded.phrases if phrase.tokens]
+    looped = decoded.loop_tokens
+    while looped > 0:
+        looped -= len(phrases.pop().tokens)
+    if phrases and phrases[-1].end_seconds is None and not decoded.finished:
+        phrases.pop()
+    return phrases

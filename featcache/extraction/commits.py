@@ -1,0 +1,65 @@
+"""Taking a stage's results into the store, often enough that a kill loses little."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from featcache.errors import FeatcacheError
+from featcache.extraction.jobs import Result
+from featcache.extraction.plan import Plan
+from featcache.features.index import Rows
+from featcache.features.outcomes import NOT_STORED
+from featcache.features.spec import FeatureSpec
+from featcache.features.writer import FeatureWriter, Row
+
+# The wait doubles, so a short run keeps its progress and a long one makes few files.
+FIRST_COMMIT_SECONDS, _LONGEST_WAIT_SECONDS = 2.0, 40.0
+_SEGMENT_BYTES = 256 * 2**20
+
+
+class Committer:
+    def __init__(
+        self, plan: Plan, specs: Mapping[str, FeatureSpec], rows: Mapping[str, Rows]
+    ) -> None:
+        self._plan, self._specs, self._rows = plan, specs, rows
+        self._writers = {key: FeatureWriter(plan.store, spec) for key, spec in specs.items()}
+        self._fingerprints = {key: plan.items.fingerprints(s.subject) for key, s in specs.items()}
+        self._wait_seconds, self._last_commit = FIRST_COMMIT_SECONDS, time.monotonic()
+        self.written: dict[str, list[int]] = {key: [] for key in specs}  # positions
+        self.faults: dict[int, str] = {}  # passing faults, by item
+        self.seconds = 0.0
+
+    def add(self, result: Result) -> None:
+        key, position, outcome, fields = result
+        if outcome.status in NOT_STORED:
+            self.faults[position] = outcome.reason
+            return
+        if fields is not None and not np.isfinite(fields["values"]).all():
+            spec = self._specs[key]
+            item_id = self._plan.items.ids[self._plan.items.owners(spec.subject)[position]]
+            raise FeatcacheError(
+                f"{spec.teacher} gave values for {item_id!r} that are not finite in float16. "
+                "Check the model's weights. Finished items are kept."
+            )
+        rows, fingerprint = self._rows[key], self._fingerprints[key][position].as_py()
+        generation, inputs = (
+            int(rows.next_generation[position]),
+            int(rows.inputs_checksum[position]),
+        )
+        self._writers[key].add(Row(fingerprint, outcome, fields, generation, inputs))
+        self.written[key].append(position)
+
+    def commit_if_due(self) -> None:
+        held = max(writer.held_bytes for writer in self._writers.values())
+        waited = time.monotonic() - self._last_commit
+        if held >= _SEGMENT_BYTES or (held and waited >= self._wait_seconds):
+            self._wait_seconds = min(2 * self._wait_seconds, _LONGEST_WAIT_SECONDS)
+            self.commit()
+
+    def commit(self) -> None:
+        started = time.monotonic()
+        for writer in self._writers.values():
+            writer.commit()
+        self._last_commit = time.monotonic()
+        self.seconds += self._last_commit - started

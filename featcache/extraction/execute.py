@@ -1,0 +1,138 @@
+"""Running one stage in this process."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from featcache.extraction.commits import Committer
+from featcache.extraction.jobs import Job, Reader
+from featcache.extraction.plan import Plan
+from featcache.extraction.progress import Advance, progress_bar
+from featcache.extraction.readers import read_media, read_stored
+from featcache.extraction.runs import StageTimes, record_stage
+from featcache.extraction.stages import Stage, usable_cores
+from featcache.features.index import Rows, find_rows, list_commits
+from featcache.features.outcomes import Status
+from featcache.features.spec import FeatureSpec
+from featcache.features.values import Array
+from featcache.media.process import DecoderProcess
+from featcache.teachers import teacher_of
+
+_MAX_DECODERS = 32
+_MAX_THREADS_A_DECODER = 8
+
+
+@dataclass
+class StageResult:
+    written: dict[str, list[int]] = field(default_factory=dict)  # positions, by feature key
+    faults: dict[int, str] = field(default_factory=dict)  # passing faults, by item
+    times: StageTimes = field(default_factory=StageTimes)
+
+
+def run_stage(
+    plan: Plan, stage: Stage, on_progress: Advance = lambda done, of: None
+) -> StageResult:
+    """Compute what the stage's features lack now, so a second call resumes the first."""
+    started = time.perf_counter()
+    rows, todo = _look_up(plan, stage)
+    specs = {spec.key: spec for spec in stage.specs if todo[spec.key].any()}
+    if not specs:
+        return StageResult()
+    total, done = sum(int(todo[key].sum()) for key in specs), 0
+    label = ", ".join(plan.names(stage))
+    with contextlib.ExitStack() as stack:
+        decoders: list[DecoderProcess] = []
+        if stage.reads_media:  # they start up while the models load
+            files = int(np.any([todo[key] for key in specs], axis=0).sum())
+            for _ in range(min(usable_cores(), _MAX_DECODERS, files)):
+                decoders.append(stack.enter_context(contextlib.closing(DecoderProcess())))
+        show = stack.enter_context(progress_bar(label, plan.show_progress))
+        show(0, total)
+
+        from featcache.backbones.compute import choose_device
+        from featcache.extraction.lanes import Lanes
+        from featcache.extraction.pipeline import Pipeline
+        from featcache.teachers.precision import load_runner
+
+        device = choose_device(plan.options.device)
+        runners = {key: load_runner(plan.store, spec, device) for key, spec in specs.items()}
+        loaded = time.perf_counter()
+        lanes, committer = Lanes.on(device), Committer(plan, specs, rows)
+        pipeline = Pipeline(runners, lanes)
+        # On the way out, however it comes: stop, save what is finished, then wait for the threads.
+        stack.enter_context(lanes.sharing_threads())
+        stack.callback(pipeline.join)
+        for decoder in decoders:
+            stack.callback(decoder.close)
+        stack.callback(committer.commit)
+        stack.callback(pipeline.stop)
+        show(0, total)
+        jobs = _media_jobs(plan, todo) if decoders else _stored_jobs(plan, specs, todo)
+        for results in pipeline.run(jobs, _readers(plan, specs, rows, decoders)):
+            for result in results:
+                committer.add(result)
+            committer.commit_if_due()
+            if results:
+                done += len(results)
+                show(done, total)
+                on_progress(done, total)
+    times = StageTimes(
+        loading=loaded - started,
+        decoding=sum(decoder.cpu_seconds for decoder in decoders),
+        writing=committer.seconds,
+        running=time.perf_counter() - loaded,
+        inference=pipeline.inference_seconds,
+        rows={key: len(positions) for key, positions in committer.written.items()},
+    )
+    record_stage(plan.store, times)
+    return StageResult(committer.written, committer.faults, times)
+
+
+def _look_up(plan: Plan, stage: Stage) -> tuple[dict[str, Rows], dict[str, Array]]:
+    """The rows of the stage's features and of their inputs, from one listing; and what is to do."""
+    commits, rows, todo = list_commits(plan.store, stage.specs), {}, {}
+    for spec in stage.specs:
+        for each in (spec, *spec.inputs.values()):
+            rows[each.key] = find_rows(
+                plan.store, each, plan.items.fingerprints(each.subject), commits
+            )
+        todo[spec.key] = plan.wanted(spec, rows[spec.key])
+        for read in spec.inputs.values():
+            todo[spec.key] &= ~rows[read.key].where(Status.PENDING)
+    return rows, todo
+
+
+def _media_jobs(plan: Plan, todo: Mapping[str, Array]) -> Iterator[Job]:
+    """By path, so that the spans of one file come together."""
+    items = plan.inventory.dataset.items
+    positions = np.flatnonzero(np.any(list(todo.values()), axis=0)).tolist()
+    for position in sorted(positions, key=lambda position: items[position].path):
+        yield Job(position, tuple(key for key in todo if todo[key][position]))
+
+
+def _stored_jobs(
+    plan: Plan, specs: Mapping[str, FeatureSpec], todo: Mapping[str, Array]
+) -> Iterator[Job]:
+    """Captions go by length, so that a batch holds few different lengths."""
+    for key, spec in specs.items():
+        positions = np.flatnonzero(todo[key]).tolist()
+        if not spec.inputs:
+            positions.sort(key=lambda position: plan.items.captions[position].count(" "))
+        yield from (Job(position, (key,)) for position in positions)
+
+
+def _readers(
+    plan: Plan,
+    specs: Mapping[str, FeatureSpec],
+    rows: Mapping[str, Rows],
+    decoders: list[DecoderProcess],
+) -> list[Reader]:
+    if not decoders:
+        return [partial(read_stored, plan, specs, rows)]
+    reads = {key: teacher_of(spec).reads for key, spec in specs.items()}
+    threads = min(usable_cores() // len(decoders), _MAX_THREADS_A_DECODER)
+    return [partial(read_media, plan, reads, decoder, threads) for decoder in decoders]

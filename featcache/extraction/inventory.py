@@ -1,0 +1,93 @@
+"""A dataset's files as they are now, beside what the store last saw of them."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from featcache.datasets import Dataset
+from featcache.errors import InputError
+from featcache.extraction.progress import progress_bar
+from featcache.features.catalog import DatasetHistory
+from featcache.features.file_hashes import FileHashes
+from featcache.features.fingerprints import span_fingerprint
+from featcache.features.items import ItemTable
+from featcache.features.spec import Subject
+from featcache.features.values import Array
+
+
+@dataclass(frozen=True)
+class Inventory:
+    dataset: Dataset
+    hashes: FileHashes
+    items: ItemTable
+
+    @classmethod
+    def take(cls, dataset: Dataset, history: DatasetHistory, show_progress: bool) -> "Inventory":
+        hashes = history.store.file_hashes(dataset.source)
+        with progress_bar("Hashing", show_progress) as advance:
+            hashes.look_up((item.path for item in dataset.items), advance)
+        old = history.current_table
+        fingerprints: list[bytes | None] = []
+        for item in dataset.items:
+            if found := hashes.digests.get(item.path):
+                fingerprints.append(
+                    span_fingerprint(found[1], item.start_seconds, item.end_seconds)
+                )
+            elif old and item.id in old.positions and old[old.positions[item.id]][:4] == item[:4]:
+                # Deleted or unmounted media must not take its features away.
+                fingerprints.append(old.table["fingerprint"][old.positions[item.id]].as_py())
+            else:
+                fingerprints.append(None)
+        inventory = cls(dataset, hashes, ItemTable.of(dataset.items, fingerprints))
+        inventory._check_same_dataset(history)
+        return inventory
+
+    def _check_same_dataset(self, history: DatasetHistory) -> None:
+        """Two folders can share a name. One that was moved or copied is still the same dataset."""
+        if history.current is None or history.current_table is None:
+            return
+        old_source = history.current.source
+        if old_source == self.source or not os.path.exists(old_source):
+            return
+        seen = history.current_table.fingerprints("media")
+        if not pc.any(pc.is_in(self.items.fingerprints("media"), seen, skip_nulls=True)).as_py():
+            raise InputError(
+                f"This store already has a dataset named {self.dataset.name!r}, from {old_source}, "
+                "with other files. Give this one its own name with --name."
+            )
+
+    @property
+    def source(self) -> str:
+        return os.fsencode(self.dataset.source).decode(errors="backslashreplace")
+
+    @cached_property
+    def available(self) -> Array:
+        """Whether each item's file can be read now."""
+        return np.array([item.path in self.hashes.digests for item in self.dataset.items])
+
+    def distinct(self, subject: Subject) -> Array:
+        """True at one position for each content, where its file is available if any is."""
+        return self._distinct[subject]
+
+    @cached_property
+    def _distinct(self) -> dict[Subject, Array]:
+        captions = self.items.fingerprints("captions")
+        return {
+            "media": _first_of_each(
+                self.items.fingerprints("media"), np.argsort(~self.available, kind="stable")
+            ),
+            "captions": _first_of_each(captions, np.arange(len(captions))),
+        }
+
+
+def _first_of_each(fingerprints: pa.Array, order: Array) -> Array:
+    """Unknown contents (nulls) all count as different."""
+    ordered = fingerprints.take(order)
+    first = pc.index_in(ordered, ordered, skip_nulls=True).fill_null(-1).to_numpy()
+    mask = np.zeros(len(order), bool)
+    mask[order] = (first == np.arange(len(order))) | (first < 0)
+    return mask

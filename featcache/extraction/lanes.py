@@ -1,0 +1,72 @@
+"""Lanes: the threads that run batches through the models."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from featcache.errors import FeatcacheError
+from featcache.teachers.base import Runner
+
+_MAX_CPU_LANES = 8
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """On a CPU each lane has its own cores, which beats all cores meeting after every product
+    while decoders compete for them. On a GPU, one lane copies while the other computes."""
+
+    device: torch.device
+    count: int
+
+    @classmethod
+    def on(cls, device: torch.device) -> "Lanes":
+        cores = torch.get_num_threads()
+        even = max(
+            n for n in range(1, _MAX_CPU_LANES + 1) if n <= cores and cores % n <= cores // 8
+        )
+        return cls(device, even if device.type == "cpu" else 2)
+
+    @property
+    def queue_bytes(self) -> int:
+        """A GPU's frames wait at full size."""
+        return self.count * (2**25 if self.device.type == "cpu" else 2**30)
+
+    @contextlib.contextmanager
+    def sharing_threads(self) -> Iterator[None]:
+        """Threads started inside get a lane's share of the cores."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads // self.count if self.device.type == "cpu" else 1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+    @contextlib.contextmanager
+    def lane(self) -> Iterator[None]:
+        stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        with (
+            torch.inference_mode(),
+            torch.cuda.stream(stream) if stream else contextlib.nullcontext(),
+        ):
+            yield
+
+
+def encode_within_memory(runner: Runner, batch: Sequence[Any]) -> list[Any]:
+    """Encode `batch`, halving the runner's batch size for good each time memory runs out."""
+    outputs: list[Any] = []
+    while len(outputs) < len(batch):
+        part = batch[len(outputs) : len(outputs) + runner.batch_size]
+        with contextlib.suppress(torch.OutOfMemoryError, MemoryError):
+            outputs += runner.encode(part)
+            continue
+        if len(part) == 1:
+            raise FeatcacheError(
+                "The device has no memory even for a batch of one. Free some, extract fewer "
+                "features at a time, or choose a smaller model. Finished items are kept."
+            )
+        runner.batch_size = min(runner.batch_size, len(part) // 2)
+        torch.cuda.empty_cache()
+    return outputs

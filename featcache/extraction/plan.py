@@ -1,0 +1,111 @@
+"""What a run would compute, and why. Planning imports neither torch nor Prefect."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow.compute as pc
+
+from featcache.backbones.checkpoints import Resolver
+from featcache.datasets import load_dataset
+from featcache.errors import InputError
+from featcache.extraction.inventory import Inventory
+from featcache.extraction.options import ExtractOptions
+from featcache.extraction.recipe import Recipe
+from featcache.extraction.stages import Stage, device_memory_bytes, pack_stages
+from featcache.features.catalog import DatasetHistory
+from featcache.features.index import Rows, find_rows
+from featcache.features.outcomes import FAILED, Status
+from featcache.features.spec import FeatureSpec
+from featcache.features.store import Store
+from featcache.features.values import Array
+from featcache.teachers import teacher_of
+
+
+@dataclass(frozen=True)
+class Work:
+    """One feature's rows for the dataset, and which of them are to be computed."""
+
+    rows: Rows
+    todo: Array  # true at one position for each such content
+
+
+class Plan:
+    def __init__(self, options: ExtractOptions, writing: bool, show_progress: bool = True) -> None:
+        """Every mistake in `options` is raised here, the cheapest to find first."""
+        self.options, self.show_progress = options, show_progress
+        self._started = time.perf_counter()
+        self.store = Store.at(options.store)
+        if writing:
+            self.store.check_writable()
+        dataset = load_dataset(options.source, options.media, options.name)
+        self.history = DatasetHistory(self.store, dataset.name)
+        recipe = Recipe(options, self.history.bindings())
+        for item_id in set(options.force).difference(item.id for item in dataset.items):
+            raise InputError(f"--force {item_id}: the dataset has no such id.")
+        self.recipe_name, self._resolver = recipe.name, Resolver(self.store)
+        self.specs = recipe.specs(self._resolver)
+        self.inventory = Inventory.take(dataset, self.history, show_progress)
+        self.items = self.inventory.items
+        self._check_media_found()
+        self.work: dict[str, Work] = {}
+        for spec in self.specs.values():
+            self.work[spec.key] = self._find_work(spec)
+
+    def _check_media_found(self) -> None:
+        needs_media = any(spec.subject == "media" for spec in self.specs.values())
+        if needs_media and self.items.fingerprints("media").null_count == len(self.items):
+            raise InputError(
+                f"None of the {len(self.items):,} items has a readable file. "
+                f"{next(iter(self.inventory.hashes.faults.values()))}. "
+                "If the files are in another folder, name it with --media."
+            )
+
+    def rows(self, spec: FeatureSpec) -> Rows:
+        """As the store has them now."""
+        return find_rows(self.store, spec, self.items.fingerprints(spec.subject))
+
+    def _find_work(self, spec: FeatureSpec) -> Work:
+        rows = self.rows(spec)
+        todo = self.wanted(spec, rows)
+        if spec.inputs:
+            inputs = [self.work[read.key] for read in spec.inputs.values()]
+            todo |= np.any([work.todo for work in inputs], axis=0)
+            todo &= np.all(
+                [work.todo | ~work.rows.where(Status.PENDING) for work in inputs], axis=0
+            )
+        return Work(rows, todo)
+
+    def wanted(self, spec: FeatureSpec, rows: Rows) -> Array:
+        wanted = rows.where(Status.PENDING) | self._forced(spec)
+        if self.options.retry_failed:
+            wanted |= rows.where(*FAILED)
+        if teacher_of(spec).reads.media:
+            wanted &= self.inventory.available
+        wanted &= self.inventory.distinct(spec.subject) & ~rows.where(Status.MISSING)
+        return np.asarray(wanted)
+
+    def _forced(self, spec: FeatureSpec) -> Array:
+        fingerprints = self.items.fingerprints(spec.subject)
+        positions = [self.items.positions[item_id] for item_id in self.options.force]
+        chosen = fingerprints.filter(np.isin(self.items.owners(spec.subject), positions))
+        return np.asarray(pc.is_in(fingerprints, chosen))
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """Empty if there is nothing to do."""
+        waiting = [spec for spec in self.specs.values() if self.work[spec.key].todo.any()]
+        return pack_stages(waiting, device_memory_bytes(self.options.device)) if waiting else []
+
+    @property
+    def elapsed_seconds(self) -> float:
+        return round(time.perf_counter() - self._started, 2)
+
+    def names(self, stage: Stage) -> list[str]:
+        return [name for name, spec in self.specs.items() if spec in stage.specs]
+
+    def remember(self) -> None:
+        """Keep what planning found out, so that no later run hashes or resolves it again."""
+        self._resolver.remember()
+        self.inventory.hashes.remember()

@@ -1,0 +1,72 @@
+"""A whole extraction: announce it, run its stages, and bind the names."""
+
+from collections.abc import Callable
+
+from featcache.errors import StoreError
+from featcache.extraction.execute import StageResult, run_stage
+from featcache.extraction.plan import Plan
+from featcache.extraction.stages import Stage
+from featcache.extraction.summary import Summary, summarise
+from featcache.features.catalog import Entry
+from featcache.features.index import Rows
+from featcache.features.outcomes import NOT_STORED, WITH_VALUE
+
+
+def run_plan(plan: Plan, run: Callable[[Plan, Stage], StageResult] = run_stage) -> Summary:
+    """`run` computes one stage: a plain call by default, or a Prefect task."""
+    try:
+        plan.store.create()
+        plan.remember()
+        table = plan.history.save_table(plan.items)
+        if plan.stages:
+            plan.history.add(_entry(plan, table, complete=False))
+        results = [run(plan, stage) for stage in plan.stages]
+        rows = {
+            s.key: plan.rows(s) if results else plan.work[s.key].rows for s in plan.specs.values()
+        }
+        blocked = _blocked_takeovers(plan, rows)
+        plan.history.add(_entry(plan, table, complete=not blocked))
+    except OSError as error:
+        raise StoreError(
+            f"{error}. What was committed is safe; put that right and run again."
+        ) from error
+    return summarise(plan, rows, results, blocked + _notes(plan))
+
+
+def _entry(plan: Plan, table: str, complete: bool) -> Entry:
+    return Entry(
+        dataset=plan.history.name,
+        source=plan.inventory.source,
+        table=table,
+        recipe=plan.recipe_name,
+        bindings=plan.specs,
+        complete=complete,
+    )
+
+
+def _blocked_takeovers(plan: Plan, rows: dict[str, Rows]) -> list[str]:
+    """A name stays with its old feature while that has values that the new one still lacks."""
+    notes = []
+    for name, old in plan.history.bindings().items():
+        new = plan.specs.get(name)
+        if new is None or new.key == old.key or new.subject != old.subject:
+            continue
+        lacking = rows[new.key].where(*NOT_STORED)
+        if lacking.any() and (count := (lacking & plan.rows(old).where(*WITH_VALUE)).sum()):
+            notes.append(
+                f"{name} still names the earlier feature, which has {count:,} values that the new "
+                "one lacks. Restore those files or remove those items, and run again."
+            )
+    return notes
+
+
+def _notes(plan: Plan) -> list[str]:
+    notes = [
+        f"{name} has nothing to read: the dataset has no captions."
+        for name, spec in plan.specs.items()
+        if spec.subject == "captions" and not len(plan.items.fingerprints("captions"))
+    ]
+    known = plan.items.fingerprints("media").is_valid().to_numpy(zero_copy_only=False)
+    if gone := (known & ~plan.inventory.available).sum():
+        notes.append(f"{gone:,} items have lost their files; the features made from them are kept.")
+    return notes

@@ -1,0 +1,38 @@
+"""A record of each finished stage, from which later plans estimate their time."""
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from featcache.features.durable import publish, published, unique_id
+from featcache.features.store import Store
+
+_RECENT = 50
+_MIN_ROWS = 20  # fewer say more about start-up than about the rate
+
+
+@dataclass
+class StageTimes:
+    """Decoding and inference overlap, and are summed over their processes and threads."""
+
+    loading: float = 0.0
+    decoding: float = 0.0
+    writing: float = 0.0
+    running: float = 0.0  # on the clock, after loading
+    inference: dict[str, float] = field(default_factory=dict)  # by feature key
+    rows: dict[str, int] = field(default_factory=dict)
+
+
+def record_stage(store: Store, times: StageTimes) -> None:
+    publish(store.root / "runs" / f"{unique_id()}.json", json.dumps(asdict(times)).encode())
+
+
+def past_seconds_per_row(store: Store) -> dict[str, float]:
+    """By feature key. A stage's time is shared among its features as its inference was."""
+    rates = {}
+    for name in published(store.root / "runs", ".json")[-_RECENT:]:
+        times = StageTimes(**json.loads((store.root / "runs" / f"{name}.json").read_bytes()))
+        for key, seconds in times.inference.items():
+            if times.rows.get(key, 0) >= _MIN_ROWS and seconds:
+                share = seconds / sum(times.inference.values())
+                rates[key] = times.running * share / times.rows[key]
+    return rates
