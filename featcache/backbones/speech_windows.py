@@ -15,7 +15,7 @@ WINDOW_SAMPLES = 30 * SAMPLE_RATE
 
 _STEP, _CONTEXT = 512, 64  # Silero scores 32 ms at a time, seeing a little of what came before
 _STEP_SECONDS = _STEP / SAMPLE_RATE
-_ON, _OFF = 0.5, 0.35
+_SURE, _ON, _OFF = 0.8, 0.5, 0.35
 # In steps.
 _MIN_SPEECH, _MIN_PAUSE, _MARGIN, _WINDOW = 7, 10, 12, WINDOW_SAMPLES // _STEP
 
@@ -24,6 +24,7 @@ class Window(NamedTuple):
     samples: Array  # 30 s at most, with the pauses left in so that times stay true
     start_seconds: float
     speech: tuple[tuple[float, float], ...]  # seconds from the window's start
+    clarity: float = 1.0  # the share of that speech which the detector is sure of
 
     @property
     def seconds(self) -> float:
@@ -32,7 +33,7 @@ class Window(NamedTuple):
     def after(self, seconds: float) -> "Window":
         speech = tuple((max(0.0, a - seconds), b - seconds) for a, b in self.speech if b > seconds)
         samples = self.samples[round(seconds * SAMPLE_RATE) :]
-        return Window(samples, self.start_seconds + seconds, speech)
+        return Window(samples, self.start_seconds + seconds, speech, self.clarity)
 
     def speech_seconds(self, start: float = 0, end: float = np.inf) -> float:
         return sum(max(0.0, min(b, end) - max(a, start)) for a, b in self.speech)
@@ -100,7 +101,9 @@ class SpeechWindows:
                 (a * _STEP_SECONDS, min(b, end) * _STEP_SECONDS) for a, b in regions if a < end
             )
             start_seconds = self._start_seconds + self._dropped_steps * _STEP_SECONDS
-            yield Window(self._samples[: end * _STEP].copy(), start_seconds, speech)
+            spoken = np.concatenate([self._scores[a : min(b, end)] for a, b in regions])
+            clarity = float(np.mean(spoken >= _SURE))
+            yield Window(self._samples[: end * _STEP].copy(), start_seconds, speech, clarity)
             self._drop(end)
         self._drop(max(0, len(self._scores) - _MARGIN - _MIN_SPEECH - _MIN_PAUSE))
 

@@ -10,9 +10,10 @@ from featcache.backbones.whisper_decoding import Decoded, GreedyDecoder, Phrase
 from featcache.features.values import Segment
 
 # Whisper writes text for anything, often confidently. A window is believed if its mean
-# log-probability is above the first bound, or above the second when Whisper itself doubts it.
+# log-probability is above the first bound, or above the second where there is doubt: from
+# Whisper's no-speech score, or from a detector that heard a voice but is unsure, as with a cough.
 _MIN_LOG_PROBABILITY, _MIN_LOG_PROBABILITY_IN_DOUBT = -1.5, -0.7
-_DOUBT = 0.6
+_DOUBTFUL_NO_SPEECH, _DOUBTFUL_CLARITY = 0.6, 0.65
 _TIMING_SLACK_SECONDS = 0.5
 _MIN_LEFT_SECONDS = 1.5  # less speech than this after the last phrase is just loose timing
 _SKIP_SECONDS = 5.0
@@ -42,7 +43,10 @@ class Transcriber:
         heard.no_speech_probability = min(
             heard.no_speech_probability, decoded.no_speech_probability
         )
-        in_doubt = decoded.no_speech_probability > _DOUBT
+        in_doubt = (
+            decoded.no_speech_probability > _DOUBTFUL_NO_SPEECH
+            or window.clarity < _DOUBTFUL_CLARITY
+        )
         bound = _MIN_LOG_PROBABILITY_IN_DOUBT if in_doubt else _MIN_LOG_PROBABILITY
         if statistics.fmean(decoded.log_probabilities) < bound:
             return None

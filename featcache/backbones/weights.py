@@ -22,7 +22,7 @@ class Weights:
     def load(cls, paths: Iterable[Path]) -> "Weights":
         """Mapped, so only the tensors that are used are ever read."""
         tensors: dict[str, torch.Tensor] = {}
-        state: dict[str, Any]
+        state: Any
         for path in paths:
             try:
                 if path.suffix == ".safetensors":

@@ -89,9 +89,11 @@ def _delimited(path: Path, key: str) -> Iterator[Row]:
 def _records(
     path: Path, lines: list[str], skipped: int, delimiter: str
 ) -> Iterator[tuple[int, list[str]]]:
-    # Spaces after a closing quote are padding; a strict reader would refuse them.
-    padding = " " if delimiter == "\t" else " \t"
-    trimmed = (line.rstrip(padding + "\n") + "\n" for line in lines)
+    # Spaces at the end of a row are padding, which a strict reader refuses after a quote.
+    quotes = itertools.accumulate(line.count('"') for line in lines)
+    trimmed = (
+        line if count % 2 else line.rstrip() for line, count in zip(lines, quotes, strict=True)
+    )
     reader = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         number = skipped + reader.line_num + 1

@@ -3,12 +3,13 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from featcache.datasets import Dataset
+from featcache.datasets import Dataset, Item
 from featcache.errors import InputError
 from featcache.extraction.progress import progress_bar
 from featcache.features.catalog import DatasetHistory
@@ -30,18 +31,14 @@ class Inventory:
         hashes = history.store.file_hashes(dataset.source)
         with progress_bar("Hashing", show_progress) as advance:
             hashes.look_up((item.path for item in dataset.items), advance)
-        old = history.current_table
         fingerprints: list[bytes | None] = []
         for item in dataset.items:
             if found := hashes.digests.get(item.path):
                 fingerprints.append(
                     span_fingerprint(found[1], item.start_seconds, item.end_seconds)
                 )
-            elif old and item.id in old.positions and old[old.positions[item.id]][:4] == item[:4]:
-                # Deleted or unmounted media must not take its features away.
-                fingerprints.append(old.table["fingerprint"][old.positions[item.id]].as_py())
             else:
-                fingerprints.append(None)
+                fingerprints.append(_last_seen(item, history.current_table))
         inventory = cls(dataset, hashes, ItemTable.of(dataset.items, fingerprints))
         inventory._check_same_dataset(history)
         return inventory
@@ -82,6 +79,19 @@ class Inventory:
             ),
             "captions": _first_of_each(captions, np.arange(len(captions))),
         }
+
+
+def _last_seen(item: Item, old: ItemTable | None) -> bytes | None:
+    """What a missing file held, because deleted or unmounted media must not lose its features."""
+    if old is None or item.id not in old.positions:
+        return None
+    was = old[old.positions[item.id]]
+    # A manifest that gives only an id leaves the extension unknown once the file is gone.
+    same_file = item.path == was.path or PurePath(item.path).name == PurePath(was.path).stem
+    if same_file and (was.start_seconds, was.end_seconds) == (item.start_seconds, item.end_seconds):
+        fingerprint: bytes | None = old.table["fingerprint"][old.positions[item.id]].as_py()
+        return fingerprint
+    return None
 
 
 def _first_of_each(fingerprints: pa.Array, order: Array) -> Array:

@@ -59,7 +59,9 @@ class MediaBytes(io.FileIO):
 
 def open_container(file: MediaBytes) -> av.container.InputContainer:
     file.seek(0)
-    return av.open(file, "r", container_options=_OPTIONS, buffer_size=2**17)
+    return av.open(
+        file, "r", container_options=_OPTIONS, buffer_size=2**17, metadata_errors="replace"
+    )
 
 
 def choose_stream(container: av.container.InputContainer, kind: StreamKind) -> Any:

@@ -37,7 +37,7 @@ def pick_frames(timeline: Timeline, samplings: Iterable[Sampling], span: Span) -
     """In order of time. Empty if the span starts after the video ends."""
     start = span.start or 0.0
     end = min(timeline.duration_seconds, np.inf if span.end is None else span.end)
-    if start >= end:
+    if start >= end - _TIE_SECONDS:
         return {}
     picks: Picks = defaultdict(dict)
     for sampling in samplings:

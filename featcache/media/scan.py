@@ -56,7 +56,8 @@ def scan_file(
                 scan.kinds.add(kind)
                 if packet.is_corrupt:
                     scan.irregular = True
-                    if not allows_jumps(container):  # there it also marks a clean join
+                    # The mark is also put on a clean join, and on the end of a piped WAV.
+                    if not allows_jumps(container) and container.format.name != "wav":
                         scan.damage = "a packet is cut short"
                 if kind == "video":
                     pts, key = NO_STAMP if packet.pts is None else packet.pts, packet.is_keyframe

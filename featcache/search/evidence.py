@@ -98,8 +98,8 @@ def _pictures(data: Snapshot, feature: Feature, query: QueryEncoder) -> Evidence
 def _words(data: Snapshot, feature: Feature, query: QueryEncoder) -> Evidence:
     positions, scores = _valued(feature)
     matches = match_words(query.text, [_transcript(feature, position) for position in positions])
-    # Cubed, so that a word or two in common with a description of a picture counts for little.
-    scores[positions] = [_SPEECH_BONUS * match.coverage**3 for match in matches]
+    # Squared, so that a word or two in common with a description of a picture counts for little.
+    scores[positions] = [_SPEECH_BONUS * m.coverage**2 if m.coverage else -np.inf for m in matches]
 
     def moment(position: int) -> tuple[float, str]:
         segment = matches[int(np.searchsorted(positions, position))].segment

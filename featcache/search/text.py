@@ -50,11 +50,11 @@ def search(
     pictures = [each for each in evidence if each.is_picture]
     speech = [each for each in evidence if not each.is_picture]
     scores, bonus = _best_of(pictures, len(data)), _best_of(speech, len(data))
-    known = np.isfinite(scores) | (bonus > 0)
+    known = np.isfinite(scores) | np.isfinite(bonus)
     # An item with no picture neither shows the text nor contradicts it.
     neutral = np.median(scores[np.isfinite(scores)]) if np.isfinite(scores).any() else 0.0
     scores = np.where(np.isfinite(scores), scores, neutral)
-    total = np.where(known, scores + np.maximum(bonus, 0), -np.inf)
+    total = np.where(known, scores + (np.maximum(bonus, 0) if pictures else bonus), -np.inf)
 
     hits = []
     for position in np.argsort(-total, kind="stable")[: min(top, known.sum())].tolist():

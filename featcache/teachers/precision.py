@@ -57,9 +57,10 @@ def load_runner(store: Store, spec: FeatureSpec, device: torch.device) -> Runner
     may_reduce = teacher.settings.precision != "exact" and assurance != "none"
     if may_reduce and compute.fastest != compute.exact:
         runner = load(compute.fastest)
-        if worst_error(runner.probe(), probe) <= allowed * _MARGIN:
-            if assurance == "measured":
-                return runner
+        error = worst_error(runner.probe(), probe)
+        if assurance == "measured" and error <= allowed:
+            return runner
+        if error <= allowed * _MARGIN:
             return AuditedRunner(spec.teacher, runner, load, compute, allowed * _MARGIN)
         del runner
         _log.warning(
