@@ -1,5 +1,7 @@
 """The default CLIP path against open_clip's float32 path, and zero-shot recall, on real clips."""
 
+from pathlib import Path
+
 import numpy as np
 import open_clip
 import torch
@@ -7,59 +9,50 @@ from PIL import Image
 
 import featcache
 from benchmarks import harness
+from benchmarks.footage import clips_720p
 from featcache.eval.retrieval import rank_metrics, retrieval_ranks
 from featcache.eval.zero_shot import evaluate_zero_shot
 from featcache.features.values import unit_length
 from featcache.media import read_frames
 
-NAME = "ViT-B-32-quickgelu"
+
+def worst(values: np.ndarray, reference: np.ndarray) -> str:
+    cosines = (unit_length(values) * unit_length(reference)).sum(-1)
+    return f"{cosines.min():.5f} ({(cosines < 0.999).sum()} of {cosines.size} below 0.999)"
 
 
-def worst_cosine(values: np.ndarray, reference: np.ndarray) -> str:
-    return f"{(unit_length(values) * unit_length(reference)).sum(-1).min():.5f}"
+def recalls(metrics: dict[str, float]) -> str:
+    return " / ".join(str(metrics[f"R@{k}"]) for k in (1, 5, 10))
+
+
+def compare(label: str, source: Path, square: bool, store: Path, model, preprocess) -> None:
+    settings = {"clip.square_pixels": square}
+    featcache.extract(source, store, recipe="zero-shot", settings=settings, progress=False)
+    data = featcache.open(store)
+    items, frames = [data.item(item_id) for item_id in data.ids], []
+    for item in items:
+        pictures = map(Image.fromarray, read_frames(item.path, square_pixels=square).pixels)
+        frames.append(model.encode_image(torch.stack(list(map(preprocess, pictures)))).numpy())
+    cells = [worst(data["clip"].take(data.ids), np.stack(frames))]
+    if data.items.captions:
+        texts = model.encode_text(open_clip.tokenize(data.items.captions)).numpy()
+        videos = unit_length(unit_length(np.stack(frames)).mean(axis=1))
+        ranks, _ = retrieval_ranks(unit_length(texts), videos, data.items.owners("captions"))
+        cells.append(worst(np.concatenate(data["clip_text"].take(data.ids)), texts))
+        cells += [recalls(evaluate_zero_shot(data).t2v), recalls(rank_metrics(ranks))]
+    harness.row(label, *cells)
 
 
 @torch.inference_mode()
 def main() -> None:
     manifest = harness.data("msrvtt-1ka/captions.csv")
-    model, _, preprocess = open_clip.create_model_and_transforms(NAME, pretrained="openai")
-    model.eval()
-    harness.header(
-        "pixels", "worst frame", "worst caption", "R@1 / 5 / 10", "open_clip R@1 / 5 / 10"
-    )
-    for square in (True, False):
-        with harness.scratch() as store:
-            settings = {"clip.square_pixels": square}
-            featcache.extract(
-                manifest, store, recipe="zero-shot", settings=settings, progress=False
-            )
-            data = featcache.open(store)
-            frames, texts = (
-                data["clip"].take(data.ids),
-                np.concatenate(data["clip_text"].take(data.ids)),
-            )
-            ours = evaluate_zero_shot(data).t2v
-            items = [data.item(item_id) for item_id in data.ids]
-        expected = []
-        for item in items:
-            pictures = map(Image.fromarray, read_frames(item.path, square_pixels=square).pixels)
-            expected.append(
-                model.encode_image(torch.stack(list(map(preprocess, pictures)))).numpy()
-            )
-        expected_texts = model.encode_text(
-            open_clip.tokenize([i.captions[0] for i in items])
-        ).numpy()
-        videos = unit_length(unit_length(np.stack(expected)).mean(axis=1))
-        ranks, _ = retrieval_ranks(unit_length(expected_texts), videos, np.arange(len(items)))
-        harness.row(
-            "square (default)" if square else "as stored",
-            worst_cosine(frames, np.stack(expected)),
-            worst_cosine(texts, expected_texts),
-            *(
-                " / ".join(str(m[f"R@{k}"]) for k in (1, 5, 10))
-                for m in (ours, rank_metrics(ranks))
-            ),
-        )
+    model, _, preprocess = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
+    harness.header("input", "worst frame", "worst caption", "R@1 / 5 / 10", "open_clip's")
+    with harness.scratch() as scratch:
+        hd = harness.copy_into(scratch / "hd", [c for c in clips_720p(60) if c.name[0] == "0"])
+        inputs = [("msrvtt", manifest, True), ("msrvtt, pixels as stored", manifest, False)]
+        for label, source, square in [*inputs, ("720p", hd, True)]:
+            compare(label, source, square, scratch / label, model.eval(), preprocess)
 
 
 if __name__ == "__main__":

@@ -111,7 +111,7 @@ class Resolver:
         return Checkpoint(
             digests={path.name: hashes.digests[str(path)][1].hex() for path in located.paths},
             config=json.loads(json.dumps(located.config)),  # as it will come back from the store
-            name=name,
+            name=located.files.location if os.path.isdir(name) else name,
             location=located.files.location,
             revision=located.files.revision,
             size_bytes=sum(path.stat().st_size for path in located.paths),

@@ -14,7 +14,7 @@ from torch import Tensor
 from featcache.backbones.checkpoints import fetch
 from featcache.backbones.clip_files import is_plain
 from featcache.backbones.compute import Compute
-from featcache.backbones.layers import Block, Linear, Mlp, Norm, constant
+from featcache.backbones.layers import Block, Linear, Mlp, Norm, PixelLinear, constant
 from featcache.backbones.resize import Resize
 from featcache.backbones.weights import Weights
 from featcache.features.spec import Checkpoint
@@ -84,8 +84,11 @@ def _blocks(
             Linear.of(block.under("attn.out_proj"), compute),
             Norm(block.under("ln_2"), compute),
             Mlp(block.under("mlp.c_fc"), block.under("mlp.c_proj"), compute, quick),
+            # The later layers magnify what the early ones round, attention scores most of all.
+            exact_scores=number < layers // 2,
         )
-        for block in (weights.under(f"transformer.resblocks.{n}") for n in range(layers))
+        for number in range(layers)
+        for block in [weights.under(f"transformer.resblocks.{number}")]
     ]
 
 
@@ -96,10 +99,10 @@ class VisionTransformer:
         kernel = weights["conv1.weight"].float().permute(0, 2, 3, 1)  # colour last, as pixels are
         self._patch = kernel.shape[1]
         # Normalising is folded into the patch embedding. Rounding this one layer to bfloat16
-        # takes the worst frames below a cosine of 0.999, so it stays in float32.
+        # takes the worst frames below a cosine of 0.999, so it keeps its precision.
         mean, std = (torch.tensor(config["preprocess_cfg"][name]) for name in ("mean", "std"))
         bias = (kernel * ((128 / 255 - mean) / std)).sum((1, 2, 3))
-        self._embed = Linear((kernel / (255 * std)).flatten(1), bias, compute.in_float32)
+        self._embed = PixelLinear((kernel / (255 * std)).flatten(1), bias, compute)
         positions = weights["positional_embedding"].float()
         self._class_token = constant(weights["class_embedding"] + positions[0], compute)
         self._positions = constant(positions[1:], compute)
@@ -114,7 +117,7 @@ class VisionTransformer:
         count, side = len(pixels), self._patch
         rows, columns = pixels.shape[1] // side, pixels.shape[2] // side
         grid = pixels[:, : rows * side, : columns * side].reshape(count, rows, side, columns, -1)
-        patches = grid.transpose(2, 3).reshape(count, rows * columns, -1).float().sub_(128)
+        patches = grid.transpose(2, 3).reshape(count, rows * columns, -1)
         tokens = self._embed(patches).add_(self._positions)
         x = self._first_norm(torch.cat([self._class_token.expand(count, 1, -1), tokens], dim=1))
         for block in self._blocks[:-1]:

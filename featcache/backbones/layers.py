@@ -14,6 +14,7 @@ Activation = Literal["none", "gelu", "swish"]
 
 _ACTIVATIONS = {"none": lambda x: x, "gelu": F.gelu, "swish": F.silu}
 _QUICK_GELU = 1.702  # QuickGELU(x) = swish(1.702 x) / 1.702
+_LOW_DIGIT = 254  # a remainder of at most a half becomes at most 127
 _SCORES_AT_ONCE = 2**19  # attention scores that fit in a core's cache
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
     "AVX2",
@@ -75,6 +76,32 @@ class Linear:
         return activated
 
 
+class PixelLinear:
+    """(pixels - 128) @ weight.T + bias, from uint8, to the precision of float32 products.
+
+    Where products are otherwise in bfloat16, each weight is split into two int8 digits. Pixels
+    are exact in int8, so two integer products do the work of one in float32 in half the time.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, compute: Compute) -> None:
+        self._linear = None
+        if compute.dtype != torch.bfloat16:
+            self._linear = Linear(weight, bias, compute.in_float32)
+            return
+        self._step, self._bias = weight.abs().amax(1).clamp(min=1e-30) / 127, bias
+        scaled = weight / self._step[:, None]
+        digits = scaled.round(), ((scaled - scaled.round()) * _LOW_DIGIT).round()
+        self._digits = torch.cat(digits).to(torch.int8).T
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        if self._linear is not None:
+            return self._linear(pixels.float().sub_(128))
+        centred = (pixels.flatten(0, -2) ^ 128).view(torch.int8)
+        high, low = torch._int_mm(centred, self._digits).float().chunk(2, dim=1)
+        product = high.add(low, alpha=1 / _LOW_DIGIT).mul_(self._step).add_(self._bias)
+        return product.unflatten(0, pixels.shape[:-1])
+
+
 class Norm:
     def __init__(self, weights: Weights, compute: Compute) -> None:
         self._weight, self._bias = (constant(weights[n], compute) for n in ("weight", "bias"))
@@ -103,22 +130,29 @@ def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
     return torch.unbind(x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4))
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, causal: bool = False) -> Tensor:
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, causal: bool = False, exact_scores: bool = False
+) -> Tensor:
     """(batch, heads, tokens, head width) each; returns (batch, query tokens, width)."""
     if query.dtype != torch.bfloat16 or causal:
         mixed = F.scaled_dot_product_attention(query, key, value, is_causal=causal)
-    else:
-        # On a CPU, torch's fused kernel takes two to four times as long in bfloat16.
-        batch, heads, tokens, width = query.shape
-        query, key, value = (x.flatten(0, 1) for x in (query * width**-0.5, key, value))
-        mixed = torch.empty_like(query, memory_format=torch.contiguous_format)
-        step = max(1, _SCORES_AT_ONCE // (tokens * key.shape[1]))
-        for first in range(0, batch * heads, step):
-            part = slice(first, first + step)
-            scores = torch.bmm(query[part], key[part].mT)
-            torch.bmm(scores.softmax(-1), value[part], out=mixed[part])
-        mixed = mixed.unflatten(0, (batch, heads))
-    return mixed.transpose(1, 2).flatten(2)
+        return mixed.transpose(1, 2).flatten(2)
+    # On a CPU, torch's fused kernel takes two to four times as long in bfloat16.
+    batch, heads, tokens, width = query.shape
+    score_type = torch.float32 if exact_scores else query.dtype
+    query, key = (
+        x.to(score_type, memory_format=torch.contiguous_format).flatten(0, 1) for x in (query, key)
+    )
+    value, unused = value.flatten(0, 1), query.new_empty(())
+    softmax_type = torch.float32 if key.shape[1] < 128 else None  # faster on short rows
+    mixed = value.new_empty(query.shape)
+    step = max(1, _SCORES_AT_ONCE // (tokens * key.shape[1]))
+    for first in range(0, batch * heads, step):
+        part = slice(first, first + step)
+        scores = torch.baddbmm(unused, query[part], key[part].mT, beta=0, alpha=width**-0.5)
+        weights = scores.softmax(-1, dtype=softmax_type).to(value.dtype)
+        torch.bmm(weights, value[part], out=mixed[part])
+    return mixed.unflatten(0, (batch, heads)).transpose(1, 2).flatten(2)
 
 
 @dataclass(frozen=True)
@@ -129,11 +163,12 @@ class Block:
     attention_out: Linear
     mlp_norm: Norm
     mlp: Mlp
+    exact_scores: bool = False
 
     def __call__(self, x: Tensor, causal: bool = False, only: slice = slice(None)) -> Tensor:
         """Updates float32 (batch, tokens, width) in place and returns the tokens `only` of it."""
         query, key, value = split_heads(self.qkv(self.attention_norm(x)), 3, self.heads)
         x = x[:, only]
-        x += self.attention_out(attend(query[:, :, only], key, value, causal))
+        x += self.attention_out(attend(query[:, :, only], key, value, causal, self.exact_scores))
         x += self.mlp(self.mlp_norm(x))
         return x

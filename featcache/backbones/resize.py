@@ -28,6 +28,8 @@ class Resize:
 
     def batch(self, staged: Sequence[Tensor], device: torch.device) -> Tensor:
         """uint8 (frames, height, width, 3) on the device, from frames of any sizes."""
+        if all(frame.shape[:2] == (self.height, self.width) for frame in staged):
+            return torch.stack([frame.to(device, non_blocking=True) for frame in staged])
         batch = torch.empty(
             len(staged), self.height, self.width, 3, dtype=torch.uint8, device=device
         )

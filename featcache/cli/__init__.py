@@ -1,5 +1,6 @@
 """The command line: it parses, calls and prints."""
 
+import io
 import logging
 import os
 import signal
@@ -12,6 +13,8 @@ def main() -> None:
     from featcache.cli import output
     from featcache.cli.commands import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("featcache").addHandler(logging.StreamHandler())
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")

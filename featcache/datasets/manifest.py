@@ -3,6 +3,7 @@
 import difflib
 import math
 import re
+import unicodedata
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -117,6 +118,8 @@ def _text(cell: Any, column: str) -> str | None:
     if not isinstance(cell, str | int | float | Decimal):
         raise ValueError(f"{column} must be text or a number, not {cell!r}.")
     text = str(cell).strip()
+    if column in ("split", "label"):  # the same word, however its accents were typed
+        text = unicodedata.normalize("NFC", text)
     if re.search("[\0\ud800-\udfff]", text):
         raise ValueError(f"{column} {text!r} holds a character that is not text.")
     return text or None
@@ -124,7 +127,7 @@ def _text(cell: Any, column: str) -> str | None:
 
 def _seconds(cell: Any, column: str) -> float | None:
     text = _text(cell, column)
-    if text is None:
+    if text is None or text.lower() == "nan":
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
         raise ValueError(

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator
+from typing import TypeVar
 
 import av
 
@@ -14,6 +15,7 @@ from featcache.media.requests import Frame, PassingFault, Piece, Report, Request
 from featcache.media.source import Source
 from featcache.media.video import first_frame_pts, video_pieces
 
+_P = TypeVar("_P")
 _Pieces = Generator[Frame | Sound | Restart, None, Report]
 
 
@@ -41,10 +43,18 @@ def _streams(source: Source, request: Request) -> _Pieces:
     first_pts = first_frame_pts(source) if video == OK else None
     origin = None if first_pts is None else float(first_pts * source.stream("video").time_base)
     if request.samplings and video == OK:
-        video = yield from video_pieces(source, request, first_pts)
+        video = yield from _contained(video_pieces(source, request, first_pts))
     if request.sample_rates and audio == OK:
-        audio = yield from audio_pieces(source, request, origin)
+        audio = yield from _contained(audio_pieces(source, request, origin))
     return Report(video, audio, source.scan.audio_seconds)
+
+
+def _contained(pieces: Generator[_P, None, Outcome]) -> Generator[_P, None, Outcome]:
+    """A stream that FFmpeg cannot convert leaves the outcome of the other as it is."""
+    try:
+        return (yield from pieces)
+    except av.FFmpegError as error:
+        return Outcome(Status.UNREADABLE, f"FFmpeg cannot convert the stream: {describe(error)}")
 
 
 def _availability(source: Source, kind: StreamKind) -> Outcome:

@@ -13,6 +13,7 @@ _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 # Tags that swscale refuses. Files carry them by mistake, and players read them as untagged.
 _UNUSABLE_MATRICES, _UNTAGGED = (3, 8, 10, 11, 12, 13, 14), 2
 _SAME_SHAPE = 0.02
+_MAX_PIXEL_ASPECT = 8  # beyond it the tag is a mistake
 
 
 class Display:
@@ -20,7 +21,8 @@ class Display:
 
     def __init__(self, stream: Any) -> None:
         self._coded_size = stream.codec_context.width, stream.codec_context.height
-        self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        aspect = float(stream.sample_aspect_ratio or 1)
+        self._pixel_aspect = aspect if 1 / _MAX_PIXEL_ASPECT <= aspect <= _MAX_PIXEL_ASPECT else 1
         self._reformatter = VideoReformatter()
 
     def show(self, frame: av.VideoFrame, square_pixels: bool) -> NDArray[np.uint8]:
