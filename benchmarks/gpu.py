@@ -92,7 +92,7 @@ def clip(scratch: Path, device: torch.device, count: int, cores: int) -> None:
         loader = torch.utils.data.DataLoader(PlainClips(paths, preprocess), 8, **options)
         with torch.inference_mode(), torch.autocast(device.type, half_precision(device)):
             batches = (frames.flatten(0, 1).to(device, non_blocking=True) for frames in loader)
-            embeddings = torch.cat([model.encode_image(batch).half() for batch in batches])
+            embeddings = torch.cat([model.encode_image(batch).float() for batch in batches])
         np.save(scratch / "baseline.npy", embeddings.cpu().numpy())
 
     def ours():

@@ -13,8 +13,9 @@ from featcache.datasets import load_dataset
 
 CLEAN = (
     'id,caption,split,start,end\n007,"a dog, wet",test,1.5,4\n007,café,test,1.5,4\n'
-    '-abc,NA,train,,\n'
-)SEMICOLONS = (
+    "-abc,NA,train,,\n"
+)
+SEMICOLONS = (
     "id;caption;split;start;end\n007;a dog, wet;test;1,5;4\n007;café;test;1,5;4\n-abc;NA;train;;\n"
 )
 

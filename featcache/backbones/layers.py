@@ -99,7 +99,7 @@ class PixelLinear:
         centred = (pixels.flatten(0, -2) ^ 128).view(torch.int8)
         high, low = torch._int_mm(centred, self._digits).float().chunk(2, dim=1)
         product = high.add(low, alpha=1 / _LOW_DIGIT).mul_(self._step).add_(self._bias)
-        return product.unflatten(0, pixels.shape[:-1])
+        return product.view(*pixels.shape[:-1], -1)
 
 
 class Norm:
@@ -152,7 +152,7 @@ def attend(
         scores = torch.baddbmm(unused, query[part], key[part].mT, beta=0, alpha=width**-0.5)
         weights = scores.softmax(-1, dtype=softmax_type).to(value.dtype)
         torch.bmm(weights, value[part], out=mixed[part])
-    return mixed.unflatten(0, (batch, heads)).transpose(1, 2).flatten(2)
+    return mixed.view(batch, heads, tokens, width).transpose(1, 2).flatten(2)
 
 
 @dataclass(frozen=True)

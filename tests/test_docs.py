@@ -1,0 +1,34 @@
+"""The manual's examples run, on the demo clips."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import featcache
+from tests.conftest import DEMO
+from tests.making import cli
+
+
+@pytest.mark.parametrize("page", ["datasets", "features", "search", "store"])
+def test_the_examples_of_a_page_run(page, demo_store, tmp_path, monkeypatch):
+    text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(DEMO, "clips")
+    shutil.copytree(demo_store, "store", ignore=shutil.ignore_patterns("datasets"))
+    Path("clips/captions.csv").write_text("id,caption\nflower,a flower\nfriday,an office\n")
+    featcache.extract("clips", "store", "clip,whisper", settings={"whisper.model": "base"})
+    examples = re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL)
+    assert examples
+    for language, code in examples:
+        if language == "python":
+            exec(code, {})
+        elif language == "yaml":
+            Path("recipe.yaml").write_text(code)
+            assert featcache.plan("clips", "store", recipe="recipe.yaml").stages
+        else:
+            for line in code.splitlines():
+                done = cli(*shlex.split(line)[1:])
+                assert done.returncode == 0, done.stderr
