@@ -75,8 +75,8 @@ def test_real_clips_match_the_ffmpeg_program(ffmpeg_program, name):
     numbers = [int((i + 0.5) / 12 * len(every)) for i in range(12)]
     assert np.abs(frames.pixels.astype(int) - every[numbers]).mean(axis=(1, 2, 3)).max() < 1.5
 
-    output = ffmpeg.input(str(DEMO / name)).audio.output("pipe:", format="f32le", ac=2, ar=16000)
-    expected = np.frombuffer(output.run(quiet=True)[0], np.float32).reshape(-1, 2).mean(axis=1)
+    output = ffmpeg.input(str(DEMO / name)).audio.output("pipe:", format="s16le", ac=1, ar=16000)
+    expected = np.frombuffer(output.run(quiet=True)[0], np.int16) / 32768
     samples = read_audio(DEMO / name).samples
     length = min(len(samples), len(expected)) - 1000
     assert abs(len(samples) - len(expected)) < 1000

@@ -169,9 +169,11 @@ def test_deleted_media_keeps_its_features_and_its_feature_keeps_the_name(extract
     extract(clips / "list.csv")
     (clips / "a.mp4").unlink()
     assert counts(extract(clips / "list.csv")) == (0, 2, 0, 0)
+    write_video(clips / "b.mp4", seed=12)
     summary = extract(clips / "list.csv", settings={"clip.num_frames": 2})
     assert counts(summary) == (1, 0, 0, 1) and "still names the earlier" in summary.notes[0]
-    assert featcache.open(store)["clip"]["a"].shape == (12, 32)
+    clip = featcache.open(store)["clip"]
+    assert (clip["a"].shape, clip.status("b")) == ((12, 32), "pending")
 
 
 def test_a_snapshot_is_unmoved_by_later_runs_and_by_moving_the_store(
@@ -205,9 +207,11 @@ def test_datasets_share_features_and_a_second_one_cannot_take_a_name(
 ):
     extract(clips)
     other = write_video(tmp_path / "other/clips/z.mp4", seed=20).parent
-    with pytest.raises(InputError, match="already has a dataset named 'clips'"):
-        extract(other)
     shutil.copy(clips / "a.mp4", other)
+    (tmp_path / "clips.csv").write_text("id\na\nb\nc\n")
+    for source, media in ((other, None), (tmp_path / "clips.csv", clips)):
+        with pytest.raises(InputError, match="already has a dataset named 'clips'"):
+            extract(source, media=media)
     assert counts(extract(other, name="other/../x")) == (1, 1, 0, 0)
     with pytest.raises(InputError, match="several datasets"):
         featcache.open(store)

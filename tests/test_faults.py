@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -14,7 +15,8 @@ import torch
 import featcache
 from featcache import FeatcacheError
 from featcache.extraction import execute
-from featcache.extraction.lanes import encode_within_memory
+from featcache.extraction.lanes import MemoryGuard
+from featcache.features import file_hashes
 from featcache.media import process
 from featcache.media.requests import PassingFault, Request, Restart, Sampling
 from featcache.teachers.clip import _ClipRunner
@@ -186,18 +188,47 @@ def test_a_deleted_segment_is_recomputed(extract, clips, store):
     assert np.array_equal(featcache.open(store)["clip"]["a.mp4"], before)
 
 
-def test_running_out_of_memory_halves_the_batch():
-    class Cramped:
-        batch_size, room = 16, 5
+class Cramped:
+    """Stands in for a model on a device with room for so many units."""
 
-        def encode(self, batch):
-            if len(batch) > self.room:
+    def __init__(self, room):
+        self.batch_size, self.room, self.held = 16, room, []
+
+    def encode(self, batch):
+        self.held.append(len(batch))
+        try:
+            if sum(self.held) > self.room:
                 raise torch.OutOfMemoryError
+            time.sleep(0.05)
             return [-number for number in batch]
+        finally:
+            self.held.remove(len(batch))
 
-    runner = Cramped()
-    assert encode_within_memory(runner, range(16)) == [-number for number in range(16)]
-    assert runner.batch_size == 4
-    runner.room = 0
+
+@pytest.mark.parametrize(("room", "batch_size"), [(5, 4), (16, 16)])
+def test_out_of_memory_makes_lanes_take_turns_and_then_halves_the_batch(room, batch_size):
+    runner, guard = Cramped(room), MemoryGuard(2)
+    with ThreadPoolExecutor(2) as lanes:
+        outputs = list(lanes.map(guard.encode, [runner] * 2, [range(16)] * 2))
+    assert outputs == [[-number for number in range(16)]] * 2
+    assert runner.batch_size == batch_size
     with pytest.raises(FeatcacheError, match="batch of one"):
-        encode_within_memory(runner, range(4))
+        guard.encode(Cramped(0), range(4))
+
+
+def test_a_file_that_is_there_but_cannot_be_hashed_has_no_old_values(
+    extract, clips, store, monkeypatch
+):
+    extract(clips)
+    real = file_hashes.digest_file
+
+    def while_growing(path):
+        if path.endswith("a.mp4"):
+            with open(path, "ab") as file:
+                file.write(b"more")
+        return real(path)
+
+    write_video(clips / "a.mp4", seed=40)
+    monkeypatch.setattr(file_hashes, "digest_file", while_growing)
+    assert "Still being written" in extract(clips).failures[0].reason
+    assert "a.mp4" not in featcache.open(store)["clip"]

@@ -1,4 +1,5 @@
 import socket
+import wave
 from fractions import Fraction
 
 import av
@@ -171,6 +172,28 @@ def test_a_span_of_sound_is_that_part_of_the_whole(tmp_path, monkeypatch, name, 
     first = round((12.25 - whole.start_seconds) * 16000)
     assert (part.start_seconds, len(part.samples)) == (12.25, 44000)
     assert np.abs(part.samples - whole.samples[first : first + 44000]).max() < 0.05
+
+
+@pytest.mark.parametrize("count", [3, 8, 9, 32])
+def test_every_channel_is_heard_and_none_clips(tmp_path, count):
+    def peak(gains):
+        with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+            file.setparams((count, 2, 44100, 0, "NONE", ""))
+            file.writeframes((np.outer(tone(1, 44100), gains) * 32767).astype("<i2").tobytes())
+        return read_audio(tmp_path / "a.wav").samples.max()
+
+    assert peak(np.ones(count)) == pytest.approx(0.4, abs=0.01)
+    assert peak(np.eye(count)[2]) == pytest.approx(0.4 / count, rel=0.03)
+
+
+def test_a_span_well_before_a_cut_is_whole(tmp_path):
+    path = write_video(
+        tmp_path / "a.mkv", frames=300, sound=tone(30), muxer={"max_interleave_delta": "0"}
+    )
+    path.write_bytes(path.read_bytes()[:-3000])
+    for read in (read_frames, read_audio):
+        assert read(path, start_seconds=5, end_seconds=8).status == "ok"
+        assert read(path, start_seconds=25, end_seconds=30).status == "damaged"
 
 
 def test_one_request_serves_several_samplings_and_rates():

@@ -3,6 +3,7 @@
 import csv
 import re
 import tracemalloc
+from dataclasses import replace
 
 import jiwer
 import numpy as np
@@ -17,6 +18,7 @@ from featcache.backbones.compute import Compute
 from featcache.backbones.speech_windows import SpeechWindows, Window
 from featcache.backbones.whisper import Whisper
 from featcache.backbones.whisper_decoding import GreedyDecoder, repeated_tail
+from featcache.extraction.lanes import Lanes
 from featcache.features.values import Segment, Transcript
 from featcache.media import read_audio
 from featcache.media.decode import decode
@@ -66,14 +68,37 @@ def test_our_network_and_decoding_match_transformers(demo_store):
 
 
 @torch.inference_mode()
-def test_a_window_is_heard_the_same_alone_and_in_a_batch(demo_store):
-    spec = featcache.open(demo_store)["whisper"].spec
-    runner = teacher_of(spec).load(spec.weights, CPU.fastest)
-    clips = [speech()[:50000], speech("friday.mp4"), speech(), speech()[100000:]]
+def test_a_window_gives_the_same_tokens_alone_and_in_a_batch(demo_store):
+    model = Whisper(featcache.open(demo_store)["whisper"].spec.weights, CPU.fastest)
+    decode = GreedyDecoder(model, "auto", "transcribe")
+    clips = [speech("friday.mp4"), *(speech()[n * 20000 :][: 40000 + n * 9000] for n in range(7))]
     windows = [Window(clip, 0, ((0, len(clip) / 16000),)) for clip in clips]
-    together = [heard.utterances for heard in runner.encode(windows)]
-    assert all(together)
-    assert together == [runner.encode([window])[0].utterances for window in windows]
+    with Lanes.on(CPU.device).sharing_threads():
+        together, alone = decode(windows), [decode([window])[0] for window in windows]
+    assert all(decoded.phrases for decoded in together)
+    assert [decoded.phrases for decoded in together] == [decoded.phrases for decoded in alone]
+
+
+def test_a_sentence_that_is_really_repeated_is_kept(extract, store, tmp_path):
+    write_wav(tmp_path / "drill/a.wav", np.pad(speech()[:66000], (0, 8000)), repeats=5)
+    extract(tmp_path / "drill", "whisper", BASE)
+    transcript = featcache.open(store)["whisper"]["a.wav"]
+    assert transcript.segments[0].start_seconds < 1
+    assert 4 <= transcript.text.count("optical") <= 5
+
+
+def test_logits_that_are_not_finite_stop_the_run(extract, store, tmp_path, monkeypatch):
+    write_wav(tmp_path / "talk/a.wav", speech())
+    listen = Whisper.listen
+
+    def overflowing(self, clips, *probe):
+        memory = listen(self, clips, *probe)
+        return memory if probe else replace(memory, audio=memory.audio * np.nan)
+
+    monkeypatch.setattr(Whisper, "listen", overflowing)
+    with pytest.raises(featcache.FeatcacheError, match="not finite"):
+        extract(tmp_path / "talk", "whisper", BASE)
+    assert featcache.open(store)["whisper"].status("a.wav") == "pending"
 
 
 def test_silence_noise_and_music_get_no_text(extract, store, tmp_path):
@@ -171,5 +196,5 @@ def test_no_word_of_a_long_transcript_is_cut_from_clip_speech(demo_store):
 @given(st.integers(0, 100), st.integers(1, 40))
 def test_a_loop_is_caught_and_varied_speech_is_not(lead, period):
     varied, phrase = list(range(1000, 1000 + lead)), list(range(period))
-    assert repeated_tail(varied + phrase * 2) == 0
-    assert repeated_tail(varied + phrase * 18) >= max(18, 3 * period)
+    assert repeated_tail(varied + phrase * 2) is None
+    assert repeated_tail(varied + phrase * 18).length >= max(18, 3 * period)

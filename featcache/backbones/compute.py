@@ -1,10 +1,11 @@
 """Where a network runs, and in which number type."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import torch
 
-from featcache.errors import InputError
+from featcache.errors import FeatcacheError, InputError
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,19 @@ def choose_device(name: str) -> torch.device:
     if name == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def true_float32() -> AbstractContextManager[None]:
+    """Left alone, cuDNN rounds float32 convolutions to TF32."""
+    flags: AbstractContextManager[None] = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    return flags
+
+
+def out_of_memory(purpose: str) -> FeatcacheError:
+    return FeatcacheError(
+        f"The device has no memory {purpose}. Free some, extract fewer features at a time, or "
+        "choose a smaller model. Finished items are kept."
+    )
 
 
 def _has_native_bfloat16() -> bool:

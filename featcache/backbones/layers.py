@@ -15,6 +15,7 @@ Activation = Literal["none", "gelu", "swish"]
 _ACTIVATIONS = {"none": lambda x: x, "gelu": F.gelu, "swish": F.silu}
 _QUICK_GELU = 1.702  # QuickGELU(x) = swish(1.702 x) / 1.702
 _LOW_DIGIT = 254  # a remainder of at most a half becomes at most 127
+_LONG_KEYS = 128
 _SCORES_AT_ONCE = 2**19  # attention scores that fit in a core's cache
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
     "AVX2",
@@ -64,6 +65,8 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._compute.dtype)
+        if self._packed and x.numel() == x.shape[-1]:  # oneDNN sums a lone row in another order
+            return self(torch.stack([x, x]))[0]
         if self._packed:
             fused: Tensor = torch.ops.mkldnn._linear_pointwise(
                 x, self._weight, self._bias, self._activation, [], "none"
@@ -144,9 +147,11 @@ def attend(
         x.to(score_type, memory_format=torch.contiguous_format).flatten(0, 1) for x in (query, key)
     )
     value, unused = value.flatten(0, 1), query.new_empty(())
-    softmax_type = torch.float32 if key.shape[1] < 128 else None  # faster on short rows
+    softmax_type = torch.float32 if key.shape[1] < _LONG_KEYS else None  # faster on short rows
     mixed = value.new_empty(query.shape)
     step = max(1, _SCORES_AT_ONCE // (tokens * key.shape[1]))
+    if key.shape[1] >= _LONG_KEYS:  # row by row, or the batch's size would change the rounding
+        step = min(step, heads)
     for first in range(0, batch * heads, step):
         part = slice(first, first + step)
         scores = torch.baddbmm(unused, query[part], key[part].mT, beta=0, alpha=width**-0.5)

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -72,12 +73,15 @@ class OpenClipTextTower:
             else:
                 self._tokenizer = open_clip.get_tokenizer(name)
         self.max_tokens = length - 2
+        self._tokenizing = threading.Lock()  # a transformers tokenizer keeps its padding as state
 
     def count_tokens(self, text: str) -> int:
-        return len(self._tokenizer.encode(text, add_special_tokens=False))
+        with self._tokenizing:
+            return len(self._tokenizer.encode(text, add_special_tokens=False))
 
     def pooled(self, texts: Sequence[str]) -> Array:
-        ids = self._tokenizer(list(texts)).to(self._compute.device)
+        with self._tokenizing:
+            ids = self._tokenizer(list(texts)).to(self._compute.device)
         with _autocast(self._compute):
             embeddings: Tensor = self._model.encode_text(ids, normalize=False)
         return embeddings.float().cpu().numpy()

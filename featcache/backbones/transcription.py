@@ -51,7 +51,7 @@ class Transcriber:
         if statistics.fmean(decoded.log_probabilities) < bound:
             return None
         covered = 0.0
-        for phrase in _sound_phrases(decoded):
+        for phrase in _sound_phrases(decoded, in_doubt, window.seconds):
             start = phrase.start_seconds
             covered = window.seconds if phrase.end_seconds is None else phrase.end_seconds
             text = self._model.text(phrase.tokens)
@@ -69,12 +69,18 @@ class Transcriber:
         return rest.after(max(0.0, rest.speech[0][0] - _TIMING_SLACK_SECONDS))
 
 
-def _sound_phrases(decoded: Decoded) -> list[Phrase]:
-    """Those that are complete and no part of a loop."""
+def _sound_phrases(decoded: Decoded, in_doubt: bool, seconds: float) -> list[Phrase]:
+    """Those that are complete. Of a loop in clear speech the first round stays: people do repeat
+    themselves, and listening again from its end finds the next."""
     phrases = [phrase for phrase in decoded.phrases if phrase.tokens]
-    looped = decoded.loop_tokens
-    while looped > 0:
-        looped -= len(phrases.pop().tokens)
-    if phrases and phrases[-1].end_seconds is None and not decoded.finished:
-        phrases.pop()
+    if decoded.loop is None:
+        cut_off = phrases and phrases[-1].end_seconds is None and not decoded.finished
+        return phrases[:-1] if cut_off else phrases
+    surplus = decoded.loop.length - (0 if in_doubt else decoded.loop.period)
+    while surplus > 0:
+        last = phrases.pop()
+        if len(last.tokens) > surplus and not in_doubt:
+            end = last.end_seconds or min(seconds, last.start_seconds + _SKIP_SECONDS)
+            phrases.append(Phrase(last.start_seconds, last.tokens[:-surplus], end))
+        surplus -= len(last.tokens)
     return phrases

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from featcache.backbones.speech_windows import Window
 from featcache.backbones.whisper import Memory, Whisper
+from featcache.errors import FeatcacheError
 
 _TICK_SECONDS = 0.02
 _LATEST_FIRST_TICK = 50
@@ -23,6 +24,13 @@ class Phrase:
     end_seconds: float | None = None  # None if decoding stopped inside it
 
 
+class Loop(NamedTuple):
+    """Counts of tokens at the end of the text."""
+
+    length: int
+    period: int
+
+
 @dataclass
 class Decoded:
     """What Whisper made of one window, before any judgement of it."""
@@ -31,7 +39,7 @@ class Decoded:
     no_speech_probability: float
     phrases: list[Phrase] = field(default_factory=list)
     log_probabilities: list[float] = field(default_factory=list)
-    loop_tokens: int = 0  # how many of the last text tokens are a repetition
+    loop: Loop | None = None  # the repetition that stopped it
     finished: bool = False  # it reached the end token or the end of the sound
 
 
@@ -67,6 +75,11 @@ class _Row:
 
     def advance(self, best: _Best, first_tick: int) -> int | None:
         """Take the most likely token that the grammar allows. None ends the row."""
+        if not math.isfinite(best.text_sum):
+            raise FeatcacheError(
+                "Whisper's logits are not finite. Check its weights, "
+                "or use --set whisper.precision=exact."
+            )
         phrase, never = self._open, -math.inf
         text, text_sum = (best.text_logit, best.text_sum) if phrase else (never, never)
         end = best.end_logit if self.decoded.phrases else never
@@ -85,8 +98,8 @@ class _Row:
             return None
         phrase.tokens.append(int(best.text_token))
         self._text.append(int(best.text_token))
-        self.decoded.loop_tokens = repeated_tail(self._text)
-        return None if self.decoded.loop_tokens else int(best.text_token)
+        self.decoded.loop = repeated_tail(self._text)
+        return None if self.decoded.loop else int(best.text_token)
 
     def _add_tick(self, tick: int) -> bool:
         self._tick, seconds = tick, tick * _TICK_SECONDS
@@ -98,13 +111,12 @@ class _Row:
         return not self.decoded.finished
 
 
-def repeated_tail(tokens: list[int]) -> int:
-    """The length of the loop that `tokens` end in, or 0."""
+def repeated_tail(tokens: list[int]) -> Loop | None:
     for period in range(1, min(_LONGEST_PHRASE, len(tokens) // _LOOP_REPEATS) + 1):
         length = period * max(_LOOP_REPEATS, math.ceil(_LOOP_TOKENS / period))
         if length <= len(tokens) and tokens[-length:-period] == tokens[period - length :]:
-            return length
-    return 0
+            return Loop(length, period)
+    return None
 
 
 class GreedyDecoder:

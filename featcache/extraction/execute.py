@@ -53,12 +53,13 @@ def run_stage(
         show = stack.enter_context(progress_bar(label, plan.show_progress))
         show(0, total)
 
-        from featcache.backbones.compute import choose_device
+        from featcache.backbones.compute import choose_device, true_float32
         from featcache.extraction.lanes import Lanes
         from featcache.extraction.pipeline import Pipeline
         from featcache.teachers.precision import load_runner
 
         device = choose_device(plan.options.device)
+        stack.enter_context(true_float32())
         runners = {key: load_runner(plan.store, spec, device) for key, spec in specs.items()}
         loaded = time.perf_counter()
         lanes, committer = Lanes.on(device), Committer(plan, specs, rows)

@@ -50,11 +50,16 @@ class Inventory:
         old_source = history.current.source
         if old_source == self.source or not os.path.exists(old_source):
             return
-        seen = history.current_table.fingerprints("media")
-        if not pc.any(pc.is_in(self.items.fingerprints("media"), seen, skip_nulls=True)).as_py():
+        seen, now = (
+            pc.unique(items.fingerprints("media").drop_null())
+            for items in (history.current_table, self.items)
+        )
+        shared = pc.sum(pc.is_in(now, seen)).as_py() or 0
+        same_kind = os.path.isdir(old_source) == self.dataset.source.is_dir()
+        if not same_kind or 2 * shared <= min(len(seen), len(now)):
             raise InputError(
-                f"This store already has a dataset named {self.dataset.name!r}, from {old_source}, "
-                "with other files. Give this one its own name with --name."
+                f"This store already has a dataset named {self.dataset.name!r}, from {old_source}. "
+                "Give this one its own name with --name."
             )
 
     @property
@@ -83,7 +88,7 @@ class Inventory:
 
 def _last_seen(item: Item, old: ItemTable | None) -> bytes | None:
     """What a missing file held, because deleted or unmounted media must not lose its features."""
-    if old is None or item.id not in old.positions:
+    if old is None or item.id not in old.positions or os.path.exists(item.path):
         return None
     was = old[old.positions[item.id]]
     # A manifest that gives only an id leaves the extension unknown once the file is gone.

@@ -1,13 +1,14 @@
 """Lanes: the threads that run batches through the models."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from featcache.errors import FeatcacheError
+from featcache.backbones.compute import out_of_memory
 from featcache.teachers.base import Runner
 
 _MAX_CPU_LANES = 8
@@ -54,19 +55,27 @@ class Lanes:
             yield
 
 
-def encode_within_memory(runner: Runner, batch: Sequence[Any]) -> list[Any]:
-    """Encode `batch`, halving the runner's batch size for good each time memory runs out."""
-    outputs: list[Any] = []
-    while len(outputs) < len(batch):
-        part = batch[len(outputs) : len(outputs) + runner.batch_size]
-        with contextlib.suppress(torch.OutOfMemoryError, MemoryError):
-            outputs += runner.encode(part)
-            continue
-        if len(part) == 1:
-            raise FeatcacheError(
-                "The device has no memory even for a batch of one. Free some, extract fewer "
-                "features at a time, or choose a smaller model. Finished items are kept."
-            )
-        runner.batch_size = min(runner.batch_size, len(part) // 2)
-        torch.cuda.empty_cache()
-    return outputs
+class MemoryGuard:
+    """When memory runs out, lanes first take turns; only then is a runner's batch size halved."""
+
+    def __init__(self, lanes: int) -> None:
+        self._lanes, self._turns, self._lock = lanes, threading.Semaphore(lanes), threading.Lock()
+
+    def encode(self, runner: Runner, batch: Sequence[Any]) -> list[Any]:
+        outputs: list[Any] = []
+        while len(outputs) < len(batch):
+            with self._turns:
+                part, alone = batch[len(outputs) :][: runner.batch_size], self._lanes == 1
+                with contextlib.suppress(torch.OutOfMemoryError, MemoryError):
+                    outputs += runner.encode(part)
+                    continue
+                if alone and len(part) == 1:
+                    raise out_of_memory("even for a batch of one")
+                if alone:
+                    runner.batch_size = len(part) // 2
+            with self._lock:
+                while self._lanes > 1:
+                    self._turns.acquire()
+                    self._lanes -= 1
+            torch.cuda.empty_cache()
+        return outputs

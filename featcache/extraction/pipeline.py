@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from featcache.extraction.batches import Batch, BatchQueue, StoppedError
 from featcache.extraction.jobs import Input, Job, Reader, Result
-from featcache.extraction.lanes import Lanes, encode_within_memory
+from featcache.extraction.lanes import Lanes, MemoryGuard
 from featcache.features.outcomes import WITH_VALUE, Outcome, Status
 from featcache.media.requests import Restart
 from featcache.teachers.base import Runner, Splitter, Unit
@@ -46,7 +46,7 @@ class Pipeline:
         self._steps = queue.SimpleQueue[Callable[[], Iterable[Result]]]()
         self._ended: dict[int, tuple[_Ticket, Outcome]] = {}
         self._threads: list[threading.Thread] = []
-        self._feeders = 0
+        self._feeders, self._memory = 0, MemoryGuard(lanes.count)
         self.inference_seconds = dict.fromkeys(runners, 0.0)
 
     def run(self, jobs: Iterable[Job], readers: Sequence[Reader]) -> Iterator[list[Result]]:
@@ -115,7 +115,7 @@ class Pipeline:
             while True:
                 batch = self._queue.take()
                 runner, started = self._runners[batch.key], time.perf_counter()
-                outputs = encode_within_memory(runner, [entry.data for entry in batch.entries])
+                outputs = self._memory.encode(runner, [entry.data for entry in batch.entries])
                 self._queue.batch_sizes[batch.key] = runner.batch_size
                 self._steps.put(
                     partial(self._on_encoded, batch, outputs, time.perf_counter() - started)

@@ -10,6 +10,7 @@ from featcache.extraction.summary import Summary, summarise
 from featcache.features.catalog import Entry
 from featcache.features.index import Rows
 from featcache.features.outcomes import NOT_STORED, WITH_VALUE
+from featcache.features.spec import FeatureSpec
 
 
 def run_plan(plan: Plan, run: Callable[[Plan, Stage], StageResult] = run_stage) -> Summary:
@@ -19,41 +20,42 @@ def run_plan(plan: Plan, run: Callable[[Plan, Stage], StageResult] = run_stage) 
         plan.remember()
         table = plan.history.save_table(plan.items)
         if plan.stages:
-            plan.history.add(_entry(plan, table, complete=False))
+            plan.history.add(_entry(plan, table, plan.specs, complete=False))
         results = [run(plan, stage) for stage in plan.stages]
         rows = {
             s.key: plan.rows(s) if results else plan.work[s.key].rows for s in plan.specs.values()
         }
         blocked = _blocked_takeovers(plan, rows)
-        plan.history.add(_entry(plan, table, complete=not blocked))
+        ready = {name: spec for name, spec in plan.specs.items() if name not in blocked}
+        plan.history.add(_entry(plan, table, ready, complete=True))
     except OSError as error:
         raise StoreError(
             f"{error}. What was committed is safe; put that right and run again."
         ) from error
-    return summarise(plan, rows, results, blocked + _notes(plan))
+    return summarise(plan, rows, results, [*blocked.values(), *_notes(plan)])
 
 
-def _entry(plan: Plan, table: str, complete: bool) -> Entry:
+def _entry(plan: Plan, table: str, bindings: dict[str, FeatureSpec], complete: bool) -> Entry:
     return Entry(
         dataset=plan.history.name,
         source=plan.inventory.source,
         table=table,
         recipe=plan.recipe_name,
-        bindings=plan.specs,
+        bindings=bindings,
         complete=complete,
     )
 
 
-def _blocked_takeovers(plan: Plan, rows: dict[str, Rows]) -> list[str]:
+def _blocked_takeovers(plan: Plan, rows: dict[str, Rows]) -> dict[str, str]:
     """A name stays with its old feature while that has values that the new one still lacks."""
-    notes = []
+    notes = {}
     for name, old in plan.history.bindings().items():
         new = plan.specs.get(name)
         if new is None or new.key == old.key or new.subject != old.subject:
             continue
         lacking = rows[new.key].where(*NOT_STORED)
         if lacking.any() and (count := (lacking & plan.rows(old).where(*WITH_VALUE)).sum()):
-            notes.append(
+            notes[name] = (
                 f"{name} still names the earlier feature, which has {count:,} values that the new "
                 "one lacks. Restore those files or remove those items, and run again."
             )

@@ -18,6 +18,7 @@ _BLOCK_SECONDS = 5
 _LEAD_SECONDS = 1.0  # decoded on either side of a span, so that decoder and resampler settle
 _MIN_GAP_SECONDS, _MAX_GAP_SECONDS = 0.1, 3600  # between these, a gap in time is silence
 _CANCELLED_POWER = 0.02
+_CHANNEL_WEIGHTS = {"FC": 1.0, "FL": 0.707, "FR": 0.707, "LFE": 0.0}  # FFmpeg's; others get 0.5
 _MAX_STRAY_PACKETS = 2  # taggers leave bytes that are not sound around the frames of an MP3
 
 
@@ -110,13 +111,11 @@ class _Mixer:
         form = frame.format.name, frame.layout.name, frame.sample_rate
         if self._resampler is None or form != self._form:
             yield from self.drain()
-            layout = "mono" if frame.layout.nb_channels == 1 else "stereo"
-            self._resampler = av.AudioResampler(
-                "fltp", layout, self._rate, _BLOCK_SECONDS * self._rate
-            )
+            block_size = _BLOCK_SECONDS * self._rate
+            self._resampler = av.AudioResampler("flt", frame.layout, self._rate, block_size)
             self._form = form
         for block in self._resampler.resample(frame):
-            yield from self._emit(_mono(block.to_ndarray()))
+            yield from self._emit(_mono(block))
 
     def pause(self, seconds: float) -> Iterator[Sound]:
         count, block = round(seconds * self._rate), _BLOCK_SECONDS * self._rate
@@ -128,7 +127,7 @@ class _Mixer:
     def drain(self) -> Iterator[Sound]:
         if self._resampler is not None:
             for block in self._resampler.resample(None):
-                yield from self._emit(_mono(block.to_ndarray()))
+                yield from self._emit(_mono(block))
             self._resampler = None
 
     def _emit(self, samples: NDArray[np.float32]) -> Iterator[Sound]:
@@ -138,11 +137,15 @@ class _Mixer:
             yield Sound(samples[first - start : last - start], self._rate, first / self._rate)
 
 
-def _mono(channels: NDArray[Any]) -> NDArray[np.float32]:
-    """The mean of the channels, unless they cancel: then the first one alone."""
-    channels = np.nan_to_num(channels, nan=0, posinf=1, neginf=-1)
-    mono = channels.mean(axis=0)
-    if np.square(mono).mean() < _CANCELLED_POWER * np.square(channels).mean():
-        mono = channels[0]
+def _mono(block: av.AudioFrame) -> NDArray[np.float32]:
+    """A weighted mean of the channels, unless they cancel: then the loudest alone."""
+    weights = np.array([_CHANNEL_WEIGHTS.get(c.name, 0.5) for c in block.layout.channels], "f4")
+    weights = weights / weights.sum() if weights.any() else np.ones_like(weights)
+    samples = np.nan_to_num(block.to_ndarray(), nan=0, posinf=1, neginf=-1)
+    channels: NDArray[Any] = samples.reshape(-1, len(weights))
+    mono, powers = channels @ weights, np.einsum("ij,ij->j", channels, channels) * weights**2
+    if mono @ mono < _CANCELLED_POWER * powers.sum():
+        # The first of those about as loud, so that it is the same one from block to block.
+        mono = channels[:, np.argmax(powers > powers.max() / 2)]
     clipped: NDArray[np.float32] = np.clip(mono, -1, 1)
     return clipped

@@ -26,7 +26,7 @@ def decode(request: Request, on_progress: Callable[[], None] = lambda: None) -> 
             report = _unreadable("the file is empty")
         else:
             try:
-                with contextlib.closing(Source(request.path, file, on_progress)) as source:
+                with contextlib.closing(Source(request, file, on_progress)) as source:
                     report = yield from _streams(source, request)
             except av.FFmpegError as error:
                 report = _unreadable(f"not a media file, or a broken one: {describe(error)}")

@@ -2,7 +2,7 @@
 
 import os
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import av
@@ -17,7 +17,9 @@ from featcache.media.container import (
     describe,
     logged_errors,
 )
+from featcache.media.requests import Span
 
+SPAN_MARGIN_SECONDS = 2.0  # covers reordered frames and the offset between streams
 NO_STAMP = np.iinfo(np.int64).min
 PACKET = np.dtype([(name, np.int64) for name in ("pts", "duration", "size", "key", "hidden")])
 Packets = dict[StreamKind, list["av.Packet[Any]"]]
@@ -32,7 +34,13 @@ class Scan:
     audio_seconds: float = 0.0
     kinds: set[StreamKind] = field(default_factory=set)  # the streams that have packets
     damage: str = ""
+    intact_seconds: float = 0.0  # how far every stream runs before the first sign of damage
     irregular: bool = False  # the video must be decoded from its start
+
+    def for_span(self, span: Span) -> "Scan":
+        """Damage that comes well after a span is nothing to it."""
+        spared = span.end is not None and span.end + SPAN_MARGIN_SECONDS < self.intact_seconds
+        return replace(self, damage="") if spared else self
 
 
 def scan_file(
@@ -45,6 +53,7 @@ def scan_file(
     size = os.fstat(file.fileno()).st_size
     held: Packets | None = {kind: [] for kind in kinds} if size <= _HOLD_BYTES else None
     scan, table, audio_ticks = Scan(), array("q"), 0
+    reached: dict[StreamKind, list[int]] = {}  # the first and the last stamp before any damage
     if not streams:
         return scan, None
     with logged_errors() as logs:
@@ -55,10 +64,13 @@ def scan_file(
                 kind = kind_of[packet.stream_index]
                 scan.kinds.add(kind)
                 if packet.is_corrupt:
-                    scan.irregular = True
                     # The mark is also put on a clean join, and on the end of a piped WAV.
-                    if not allows_jumps(container) and container.format.name != "wav":
+                    if allows_jumps(container) or container.format.name == "wav":
+                        scan.irregular = True
+                    else:
                         scan.damage = "a packet is cut short"
+                if packet.pts is not None and not (logs or scan.damage):
+                    reached.setdefault(kind, [packet.pts, 0])[1] = packet.pts
                 if kind == "video":
                     pts, key = NO_STAMP if packet.pts is None else packet.pts, packet.is_keyframe
                     if key and table and packet.has_sidedata("new_extradata"):
@@ -75,6 +87,8 @@ def scan_file(
     if complaints and not allows_jumps(container):
         scan.damage = complaints[0].strip()
     scan.damage = scan.damage or _missing_bytes(file, size, list(streams.values()))
+    lengths = [(last - first) * streams[kind].time_base for kind, (first, last) in reached.items()]
+    scan.intact_seconds = float(min(lengths, default=0))
     scan.video_packets = np.frombuffer(table, PACKET)
     if "audio" in streams:
         scan.audio_seconds = float(audio_ticks * streams["audio"].time_base)

@@ -15,7 +15,7 @@ _MAX_REORDER_FRAMES = 16
 
 
 def measure(
-    video: Pass, allows_jumps: bool, keep: Container[int]
+    video: Pass, allows_jumps: bool, keep: Container[int], until_seconds: float
 ) -> tuple[Timeline | None, dict[int, av.VideoFrame]]:
     """The timeline of the frames that do decode, and as many of those in `keep` as fit."""
     rate = video.stream.guessed_rate or video.stream.average_rate or 25
@@ -33,6 +33,8 @@ def measure(
         if number in keep and kept_bytes < _KEEP_BYTES:
             kept[number] = frame
             kept_bytes += sum(plane.buffer_size for plane in frame.planes)
+        if time > until_seconds:
+            break
     if not times:
         return None, {}
     # Frames leave a decoder in display order even where their stamps are in decoding order.

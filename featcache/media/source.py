@@ -17,6 +17,7 @@ from featcache.media.container import (
     describe,
     open_container,
 )
+from featcache.media.requests import Request
 from featcache.media.scan import Packets, Scan, scan_file
 
 # The scan of the last large file, because its spans tend to be asked for one after another.
@@ -26,14 +27,14 @@ _last_scan: dict[tuple[str, Signature], Scan] = {}
 class Source:
     """The file is opened once; each pass gets a decoder that has seen nothing before."""
 
-    def __init__(self, path: str, file: MediaBytes, on_progress: Callable[[], None]) -> None:
+    def __init__(self, request: Request, file: MediaBytes, on_progress: Callable[[], None]) -> None:
         self._file, self.on_progress = file, on_progress
         self._container = open_container(file)
         self._held: Packets | None = None
         self._used: set[StreamKind] = set()
         self.format = self._container.format.name
         self.allows_jumps = allows_jumps(self._container)
-        identity = (path, signature(os.fstat(file.fileno())))
+        identity = (request.path, signature(os.fstat(file.fileno())))
         scan = _last_scan.get(identity)
         if scan is None:
             scan, self._held = scan_file(file, self._container)
@@ -41,7 +42,7 @@ class Source:
             _last_scan.clear()
             if self._held is None:
                 _last_scan[identity] = scan
-        self.scan = scan
+        self.scan = scan.for_span(request.span)
 
     def close(self) -> None:
         self._container.close()

@@ -9,7 +9,7 @@ from featcache.features.outcomes import OK, Outcome, Status
 from featcache.media.pictures import Display
 from featcache.media.requests import Frame, Request, Restart
 from featcache.media.sampling import Picks, Timeline, pick_frames
-from featcache.media.scan import NO_STAMP
+from featcache.media.scan import NO_STAMP, SPAN_MARGIN_SECONDS
 from featcache.media.sequential import measure
 from featcache.media.source import Source
 from featcache.media.sparse import FrameIndex, PlanError
@@ -57,7 +57,8 @@ def _sequential(source: Source, request: Request) -> Generator[Frame, None, Outc
     display = Display(video.stream)
     likely = pick_frames(_likely_timeline(source), request.samplings, request.span)
     near = {number + step for number in likely for step in (-1, 0, 1)}
-    timeline, kept = measure(video, source.allows_jumps, near)
+    until_seconds = (request.span.end or np.inf) + SPAN_MARGIN_SECONDS
+    timeline, kept = measure(video, source.allows_jumps, near, until_seconds)
     damage = source.scan.damage or video.damage
     if timeline is None:
         return Outcome(Status.UNREADABLE, f"no frame decodes: {damage or 'the stream is empty'}")

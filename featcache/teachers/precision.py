@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from featcache.backbones.compute import Compute
+from featcache.backbones.compute import Compute, out_of_memory
 from featcache.errors import StoreError
 from featcache.features.durable import publish
 from featcache.features.outcomes import Outcome
@@ -38,9 +38,16 @@ def worst_error(values: Array, reference: Array) -> float:
     return float(1 - (unit_length(values) * unit_length(reference)).sum(-1).min())
 
 
-@torch.inference_mode()
 def load_runner(store: Store, spec: FeatureSpec, device: torch.device) -> Runner:
     """Refuses if even float32 no longer gives the output that the feature was started with."""
+    try:
+        return _load(store, spec, device)
+    except (torch.OutOfMemoryError, MemoryError):
+        raise out_of_memory(f"for {spec.weights.name}") from None
+
+
+@torch.inference_mode()
+def _load(store: Store, spec: FeatureSpec, device: torch.device) -> Runner:
     teacher, compute = teacher_of(spec), Compute(device)
     load = partial(teacher.load, spec.weights)
     path = store.feature_folder(spec.key) / "probe.json"
@@ -135,8 +142,8 @@ class AuditedRunner(Runner):
         if not count:
             return all(np.isfinite(output).all() for output in outputs)
         chosen = range(0, len(batch), max(1, len(batch) // count))
-        self._audited, self._since_audit = self._audited + len(chosen), 0
         reference = np.vstack(self._reference().encode([batch[index] for index in chosen]))
+        self._audited, self._since_audit = self._audited + len(chosen), 0
         sample = np.vstack([outputs[index] for index in chosen])
         finite = all(np.isfinite(output).all() for output in outputs)
         return finite and worst_error(sample, reference) <= self._allowed_error
