@@ -6,6 +6,7 @@ AVX2, as on a CPU without bfloat16.
 
 import argparse
 import os
+import statistics
 from pathlib import Path
 
 from benchmarks import harness
@@ -47,7 +48,7 @@ def run(tool: str, files: list[Path]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
-    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--peers", nargs="*", choices=list(TOOLS)[1:], default=list(TOOLS)[1:])
     parser.add_argument("--clips", type=int, help="use only this many of each input")
     parser.add_argument("--no-bf16", action="store_true")
     arguments = parser.parse_args()
@@ -59,16 +60,23 @@ def main() -> None:
 
     harness.header("input", "tool", "two clips", "all clips", "a clip", "against featcache")
     for name, files in inputs.items():
+        # featcache's run is short, so it goes before and after each peer's and its median counts.
+        order = ["featcache", *(tool for peer in arguments.peers for tool in (peer, "featcache"))]
+        wholes: dict[str, list[float]] = {}
+        for tool in order:
+            wholes.setdefault(tool, []).append(run(tool, files))
         per_clip = {}
-        for tool in arguments.tools:
-            # The lower of two, so that the first reading of libraries from disk is not counted.
-            start, whole = min(run(tool, files[:2]) for _ in range(2)), run(tool, files)
-            per_clip[tool] = (whole - start) / (len(files) - 2)
-            ratio = (
-                f"{per_clip[tool] / per_clip['featcache']:.2f}x" if "featcache" in per_clip else ""
+        for tool, seconds in wholes.items():
+            start = min(run(tool, files[:2]) for _ in range(2))
+            per_clip[tool] = (statistics.median(seconds) - start) / (len(files) - 2)
+            harness.row(
+                f"{name} ({len(files)})",
+                tool,
+                f"{start:.1f} s",
+                ", ".join(f"{each:.1f} s" for each in seconds),
+                f"{1000 * per_clip[tool]:.0f} ms",
+                f"{per_clip[tool] / per_clip['featcache']:.2f}x",
             )
-            times = f"{start:.1f} s", f"{whole:.1f} s", f"{1000 * per_clip[tool]:.0f} ms"
-            harness.row(f"{name} ({len(files)})", tool, *times, ratio)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Running one stage in this process."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -53,6 +54,8 @@ def run_stage(
         show = stack.enter_context(progress_bar(label, plan.show_progress))
         show(0, total)
 
+        if os.path.exists("/sys/kernel/mm/transparent_hugepage"):  # read as torch is imported
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages speed up the products
         from featcache.backbones.compute import choose_device, true_float32
         from featcache.extraction.lanes import Lanes
         from featcache.extraction.pipeline import Pipeline

@@ -55,9 +55,9 @@ class _ClipRunner(Runner, Splitter):
         from featcache.backbones.clip import load_image_tower
 
         self._tower, self._device = load_image_tower(checkpoint, compute), compute.device
-        # A core gains nothing beyond about 600 tokens at once.
-        on_cpu = int(np.clip(110e9 // _frame_flops(checkpoint), 2, 12))
-        self.batch_size = on_cpu if compute.device.type == "cpu" else 32 * on_cpu
+        # A core gains nothing beyond about 1,200 tokens at once.
+        on_cpu = int(np.clip(220e9 // _frame_flops(checkpoint), 2, 24))
+        self.batch_size = on_cpu if compute.device.type == "cpu" else 16 * on_cpu
 
     def splitter(self) -> Splitter:
         return self
