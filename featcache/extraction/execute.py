@@ -16,7 +16,7 @@ from featcache.extraction.progress import Advance, progress_bar
 from featcache.extraction.readers import read_media, read_stored
 from featcache.extraction.runs import StageTimes, record_stage
 from featcache.extraction.stages import Stage, usable_cores
-from featcache.features.index import Rows, find_rows, list_commits
+from featcache.features.index import Rows, list_commits
 from featcache.features.outcomes import Status
 from featcache.features.spec import FeatureSpec
 from featcache.features.values import Array
@@ -101,9 +101,7 @@ def _look_up(plan: Plan, stage: Stage) -> tuple[dict[str, Rows], dict[str, Array
     commits, rows, todo = list_commits(plan.store, stage.specs), {}, {}
     for spec in stage.specs:
         for each in (spec, *spec.inputs.values()):
-            rows[each.key] = find_rows(
-                plan.store, each, plan.items.fingerprints(each.subject), commits
-            )
+            rows[each.key] = plan.rows(each, commits)
         todo[spec.key] = plan.wanted(spec, rows[spec.key])
         for read in spec.inputs.values():
             todo[spec.key] &= ~rows[read.key].where(Status.PENDING)

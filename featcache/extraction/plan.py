@@ -62,9 +62,9 @@ class Plan:
                 "If the files are in another folder, name it with --media."
             )
 
-    def rows(self, spec: FeatureSpec) -> Rows:
-        """As the store has them now."""
-        return find_rows(self.store, spec, self.items.fingerprints(spec.subject))
+    def rows(self, spec: FeatureSpec, commits: dict[str, list[str]] | None = None) -> Rows:
+        """As of `commits`, or else as the store has them now."""
+        return find_rows(self.store, spec, self.items.fingerprints(spec.subject), commits)
 
     def _find_work(self, spec: FeatureSpec) -> Work:
         rows = self.rows(spec)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from featcache.extraction.execute import StageResult
 from featcache.extraction.plan import Plan
 from featcache.features.index import Rows
-from featcache.features.outcomes import ABSENT, FAILED, NOT_STORED, Outcome, Status
+from featcache.features.outcomes import ABSENT, FAILED, NOT_STORED, Status
 
 _MAX_LISTED = 1000
 
@@ -75,7 +75,7 @@ def summarise(
             item = plan.inventory.dataset.items[owners[position]]
             status, reason = now.outcome(position)
             if status in NOT_STORED and item.path in plan.inventory.hashes.faults:
-                status, reason = Outcome(Status.MISSING, plan.inventory.hashes.faults[item.path])
+                status, reason = Status.MISSING, plan.inventory.hashes.faults[item.path]
             elif status in NOT_STORED:
                 reason = faults.get(position, reason)
             failures.append(Failure(item.id, name, status.value, reason, bool(fresh[position])))

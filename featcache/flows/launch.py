@@ -24,7 +24,10 @@ def run_as_flow(plan: Plan) -> Summary:
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     plan.store.create()
     plan.remember()  # the flow plans for itself, and need not hash again
-    with _configured_server() if api_is_configured() else _embedded_server():
+    configured = api_is_configured()
+    if configured:
+        _check_reachable()
+    with contextlib.nullcontext() if configured else _embedded_server():
         from featcache.flows.extract import extract_flow
 
         parameters = plan.options.model_dump(mode="json")
@@ -32,8 +35,7 @@ def run_as_flow(plan: Plan) -> Summary:
     return replace(summary, seconds=summary.seconds | {"total": plan.elapsed_seconds})
 
 
-@contextlib.contextmanager
-def _configured_server() -> Iterator[None]:
+def _check_reachable() -> None:
     from prefect.settings import get_current_settings
 
     if error := _health_error():
@@ -41,7 +43,6 @@ def _configured_server() -> Iterator[None]:
             f"Cannot reach the Prefect API at {get_current_settings().api.url} ({error}). "
             "Start it, or set PREFECT_API_URL to nothing to run without it."
         )
-    yield
 
 
 @contextlib.contextmanager
