@@ -25,13 +25,14 @@ def extract(
     settings: Mapping[str, Any] | None = None,
     media: str | Path | None = None,
     name: str | None = None,
+    class_prompt: str | None = None,
     device: str = "auto",
     retry_failed: bool = False,
     force: str | Iterable[str] = (),
     prefect: bool = False,
     progress: bool = True,
 ) -> Summary:
-    """Compute whatever the store lacks of `features`, or of `recipe`, for a folder or manifest.
+    """Compute whatever the store lacks of `features`, or of `recipe`, for a dataset.
 
     `settings` looks like `{"clip.num_frames": 32}`. The run is a Prefect flow if a Prefect API is
     configured or `prefect` asks for the embedded server, unless there is nothing to compute.
@@ -44,6 +45,7 @@ def extract(
         settings=settings,
         media=media,
         name=name,
+        class_prompt=class_prompt,
         device=device,
         retry_failed=retry_failed,
         force=[force] if isinstance(force, str) else force,

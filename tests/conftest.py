@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from huggingface_hub import try_to_load_from_cache
 from hypothesis import settings
 
 import featcache
@@ -17,9 +18,10 @@ DEMO = Path(featcache.__file__).with_name("demo_clips")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """With FEATCACHE_NO_SKIPS set, only a missing GPU excuses a test."""
+    """With FEATCACHE_NO_SKIPS set, only a missing GPU or missing weights excuse a test."""
     report = yield
-    if report.skipped and os.environ.get("FEATCACHE_NO_SKIPS") and "cuda" not in item.keywords:
+    excused = item.get_closest_marker("cuda") or item.get_closest_marker("real_weights")
+    if report.skipped and os.environ.get("FEATCACHE_NO_SKIPS") and not excused:
         report.outcome, report.longrepr = "failed", f"Skipped, which CI forbids: {report.longrepr}"
     return report
 
@@ -35,6 +37,18 @@ def test_data():
 def ffmpeg_program():
     if not shutil.which("ffmpeg"):
         pytest.skip("the ffmpeg program is not installed")
+
+
+@pytest.fixture(scope="session")
+def real_weights():
+    """From a hub id to itself, if it is already downloaded; else the test is skipped."""
+
+    def present(name):
+        if not isinstance(try_to_load_from_cache(name, "config.json"), str):
+            pytest.skip(f"{name} is not downloaded")
+        return name
+
+    return present
 
 
 @pytest.fixture(scope="session")

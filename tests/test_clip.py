@@ -16,7 +16,7 @@ from featcache.backbones.compute import Compute
 from featcache.backbones.resize import Resize
 from featcache.media import read_frames
 from featcache.teachers import teacher_of
-from featcache.teachers.precision import AuditedRunner, worst_error
+from featcache.teachers.audit import AuditedRunner, worst_error
 from tests.conftest import DEMO
 from tests.making import save_clip_model, write_video
 

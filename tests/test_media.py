@@ -200,7 +200,7 @@ def test_one_request_serves_several_samplings_and_rates():
     path, few, many = str(DEMO / "friday.mp4"), Sampling(3), Sampling(9)
     pieces = list(decode(Request(path, (few, many), (16000, 48000))))
     for sampling in (few, many):
-        frames = [p.pixels for p in pieces if isinstance(p, Frame) and sampling in p.repeats]
+        frames = [p.pixels for p in pieces if isinstance(p, Frame) and sampling in p.slots]
         assert np.array_equal(frames, read_frames(path, sampling.num_frames).pixels)
     for rate in (16000, 48000):
         blocks = [p.samples for p in pieces if isinstance(p, Sound) and p.sample_rate == rate]

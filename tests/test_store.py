@@ -4,7 +4,6 @@ import os
 import time
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
@@ -13,9 +12,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from featcache import StoreError
+from featcache.datasets import Item
 from featcache.features import file_hashes
 from featcache.features.fingerprints import text_fingerprint
-from featcache.features.index import FINGERPRINT, find_rows
+from featcache.features.index import find_rows
+from featcache.features.items import ItemTable
 from featcache.features.outcomes import OK, Outcome, Status
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
@@ -43,7 +44,8 @@ def commit(store, spec, rows):
 
 
 def look_up(store, spec, numbers):
-    return find_rows(store, spec, pa.array(map(key, numbers), FINGERPRINT))
+    keys = [key(number) for number in numbers]
+    return find_rows(store, spec, ItemTable.of([Item("", "")] * len(keys), keys))
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from featcache.media import read_audio
 from featcache.media.decode import decode
 from featcache.media.requests import Request, Sound
 from featcache.teachers import teacher_of
+from featcache.teachers.base import Given
 from tests.conftest import DEMO
 from tests.making import tone, write_audio, write_wav
 
@@ -188,7 +189,7 @@ def test_no_word_of_a_long_transcript_is_cut_from_clip_speech(demo_store):
     runner = teacher_of(spec).load(spec.weights, CPU.reference)
     texts = ["short one.", " ".join(f"word{n}" for n in range(120)), "猫" * 200, "the end."]
     transcript = Transcript("", "en", tuple(Segment(0, 1, text) for text in texts))
-    passages = [unit.data for unit in runner.feed({"whisper": transcript})]
+    passages = [unit.data for unit in runner.feed(Given(features={"whisper": transcript}))]
     assert max(map(runner.tower.count_tokens, passages)) <= 75
     assert "".join(passages).replace(" ", "") == "".join(texts).replace(" ", "")
 

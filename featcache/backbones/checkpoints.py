@@ -14,6 +14,8 @@ from featcache.features.fingerprints import Signature, digest_file, digest_json,
 from featcache.features.spec import Checkpoint
 from featcache.features.store import Store
 
+_SHARDS = "model.safetensors.index.json"
+
 
 @dataclass
 class ModelFiles:
@@ -61,6 +63,14 @@ class ModelFiles:
             raise InputError(f"The model {self.location} has no {' or '.join(choices)}.")
         return path
 
+    def weight_files(self) -> list[Path]:
+        """In the transformers layout, whole or in shards."""
+        first = self.require("model.safetensors", _SHARDS, "pytorch_model.bin")
+        if first.name != _SHARDS:
+            return [first]
+        shards = set(self.read_json(_SHARDS)["weight_map"].values())
+        return [self.require(shard) for shard in sorted(shards)]
+
     def read_json(self, file: str) -> dict[str, Any]:
         path = self.require(file)
         try:
@@ -76,6 +86,13 @@ class Located:
     files: ModelFiles
     paths: list[Path]
     config: dict[str, Any]
+
+
+def one_file(name: str, config: dict[str, Any]) -> Located:
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if not path.is_file():
+        raise InputError(f"There is no file {name}.")
+    return Located(ModelFiles(str(path.parent)), [path], config)
 
 
 Locate = Callable[[str], Located]

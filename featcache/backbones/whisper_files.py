@@ -10,7 +10,6 @@ _SHAPE = ("d_model", "encoder_layers", "decoder_layers", "num_mel_bins", "max_ta
 _HEADS = ("encoder_attention_heads", "decoder_attention_heads")
 _TOKENS = ("decoder_start_token_id", "eos_token_id", "no_timestamps_token_id")
 _SIZE = r"(tiny|base|small|medium)(\.en)?|large(-v2|-v3|-v3-turbo)?"
-_SHARDS = "model.safetensors.index.json"
 
 
 def full_name(name: str) -> str:
@@ -41,8 +40,5 @@ def locate_whisper(name: str) -> Located:
         "tasks": generation.get("task_to_id", {}) if multilingual else {},
         "suppress_tokens": generation.get("suppress_tokens") or [],
     }
-    weights = [files.require("model.safetensors", _SHARDS, "pytorch_model.bin")]
-    if weights[0].name == _SHARDS:
-        shards = sorted(set(files.read_json(_SHARDS)["weight_map"].values()))
-        weights = [files.require(shard) for shard in shards]
+    weights = files.weight_files()
     return Located(files, [files.require("tokenizer.json", "vocab.json"), *weights], config)

@@ -18,10 +18,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Source = Annotated[str, Argument(metavar="SOURCE", help="A folder of media files, or a manifest.")]
+Source = Annotated[
+    str, Argument(metavar="SOURCE", help="A folder, a manifest or BENCHMARK:FOLDER.")
+]
 Store = Annotated[str, Option(metavar="DIR", help="The store's folder.")]
 Features = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Any of clip, clip_text, whisper, clip_speech.")
+    list[str] | None,
+    Option(metavar="A,B", help="Teachers, such as clip,whisper,ast, or your own module:attribute."),
 ]
 Recipe = Annotated[
     str | None, Option(metavar="NAME|FILE", help="A built-in recipe or a YAML file.")
@@ -31,6 +34,9 @@ Settings = Annotated[
     Option("--set", metavar="FEATURE.NAME=VALUE", help="As in clip.num_frames=32. Repeatable."),
 ]
 Media = Annotated[str | None, Option(metavar="DIR", help="Where a manifest's files are.")]
+ClassPrompt = Annotated[
+    str | None, Option(metavar="TEXT", help="Caption each label, as in 'A video of {label}.'")
+]
 Name = Annotated[str | None, Option(help="The dataset's name in the store.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where the models run.")]
 RetryFailed = Annotated[
@@ -60,6 +66,7 @@ def plan(
     settings: Settings = None,
     media: Media = None,
     name: Name = None,
+    class_prompt: ClassPrompt = None,
     device: Device = "auto",
     retry_failed: RetryFailed = False,
     force: Force = None,
@@ -78,6 +85,7 @@ def extract(
     settings: Settings = None,
     media: Media = None,
     name: Name = None,
+    class_prompt: ClassPrompt = None,
     device: Device = "auto",
     retry_failed: RetryFailed = False,
     force: Force = None,
@@ -107,7 +115,7 @@ def recipes(
     name: Annotated[str | None, Argument(metavar="[NAME]")] = None, json: Json = False
 ) -> None:
     """List the built-in recipes, or print one to copy and extend."""
-    from featcache.extraction.recipe import BUILT_IN
+    from featcache.extraction.recipe_files import BUILT_IN
 
     if name is not None and name not in BUILT_IN:
         raise InputError(unknown("recipe", name, BUILT_IN))
@@ -169,7 +177,7 @@ def _extraction(given: dict[str, Any]) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--set {assignment} has no value. Write it like clip.num_frames=32.")
         settings[setting.strip()] = value.strip()
-    same = ("source", "store", "recipe", "media", "name", "device", "retry_failed")
+    same = ("source", "store", "recipe", "media", "name", "class_prompt", "device", "retry_failed")
     return {name: given[name] for name in same} | {
         "features": _names(given["features"]),
         "settings": settings,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from featcache.extraction.plan import Plan
 from featcache.features.index import Rows
 from featcache.features.outcomes import NOT_STORED
 from featcache.features.spec import FeatureSpec
+from featcache.features.values import Fields
 from featcache.features.writer import FeatureWriter, Row
 
 # The wait doubles, so a short run keeps its progress and a long one makes few files.
@@ -27,20 +29,20 @@ class Committer:
         self._fingerprints = {key: plan.items.fingerprints(s.subject) for key, s in specs.items()}
         self._wait_seconds, self._last_commit = FIRST_COMMIT_SECONDS, time.monotonic()
         self.written: dict[str, list[int]] = {key: [] for key in specs}  # positions
-        self.faults: dict[int, str] = {}  # passing faults, by item
+        self.faults: dict[tuple[str, int], str] = {}  # passing faults, by key and position
+        self._shapes = {key: _stored_shape(rows[key]) for key in specs}
         self.seconds = 0.0
 
     def add(self, result: Result) -> None:
         key, position, outcome, fields = result
         if outcome.status in NOT_STORED:
-            self.faults[position] = outcome.reason
+            self.faults[key, position] = outcome.reason
             return
-        if fields is not None and not np.isfinite(fields["values"]).all():
+        if fields is not None and (flaw := self._flaw(key, fields)):
             spec = self._specs[key]
             item_id = self._plan.items.ids[self._plan.items.owners(spec.subject)[position]]
             raise FeatcacheError(
-                f"{spec.teacher} gave values for {item_id!r} that are not finite in float16. "
-                "Check the model's weights. Finished items are kept."
+                f"{spec.teacher} gave values for {item_id!r} that {flaw}. Finished items are kept."
             )
         rows, fingerprint = self._rows[key], self._fingerprints[key][position].as_py()
         generation, inputs = (
@@ -49,6 +51,21 @@ class Committer:
         )
         self._writers[key].add(Row(fingerprint, outcome, fields, generation, inputs))
         self.written[key].append(position)
+
+    def _flaw(self, key: str, fields: Fields) -> str | None:
+        for array in fields.values():
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                return f"are not finite in {array.dtype}. Check the model's weights"
+        values, fixed = fields["values"], self._specs[key].kind == "fixed"
+        shape = values.dtype, values.shape if fixed else values.shape[1:]
+        usual = self._shapes[key] = self._shapes[key] or shape
+        if shape == usual:
+            return None
+        was, now = (
+            f"{dtype} {['n'] * (not fixed) + list(sides)}" for dtype, sides in (usual, shape)
+        )
+        advice = "; for a first axis that varies, declare output='ragged'" if fixed else ""
+        return f"are {now}, where its others are {was}{advice}".replace("'n'", "n")
 
     def commit_if_due(self) -> None:
         held = max(writer.held_bytes for writer in self._writers.values())
@@ -63,3 +80,10 @@ class Committer:
             writer.commit()
         self._last_commit = time.monotonic()
         self.seconds += self._last_commit - started
+
+
+def _stored_shape(rows: Rows) -> tuple[np.dtype[Any], tuple[int, ...]] | None:
+    if not rows.segments:
+        return None
+    layout = rows.segments[0].layout["values"]
+    return np.dtype(layout["dtype"]), tuple(layout["shape"][1:])

@@ -13,7 +13,7 @@ from featcache.extraction.commits import Committer
 from featcache.extraction.jobs import Job, Reader
 from featcache.extraction.plan import Plan
 from featcache.extraction.progress import Advance, progress_bar
-from featcache.extraction.readers import read_media, read_stored
+from featcache.extraction.readers import Inputs
 from featcache.extraction.runs import StageTimes, record_stage
 from featcache.extraction.stages import Stage, usable_cores
 from featcache.features.index import Rows, list_commits
@@ -21,7 +21,6 @@ from featcache.features.outcomes import Status
 from featcache.features.spec import FeatureSpec
 from featcache.features.values import Array
 from featcache.media.process import DecoderProcess
-from featcache.teachers import teacher_of
 
 _MAX_DECODERS = 32
 _MAX_THREADS_A_DECODER = 8
@@ -30,7 +29,7 @@ _MAX_THREADS_A_DECODER = 8
 @dataclass
 class StageResult:
     written: dict[str, list[int]] = field(default_factory=dict)  # positions, by feature key
-    faults: dict[int, str] = field(default_factory=dict)  # passing faults, by item
+    faults: dict[tuple[str, int], str] = field(default_factory=dict)  # by key and position
     times: StageTimes = field(default_factory=StageTimes)
 
 
@@ -65,7 +64,8 @@ def run_stage(
         stack.enter_context(true_float32())
         runners = {key: load_runner(plan.store, spec, device) for key, spec in specs.items()}
         loaded = time.perf_counter()
-        lanes, committer = Lanes.on(device), Committer(plan, specs, rows)
+        lanes = Lanes.on(device, any(runner.one_lane for runner in runners.values()))
+        committer = Committer(plan, specs, rows)
         pipeline = Pipeline(runners, lanes)
         # On the way out, however it comes: stop, save what is finished, then wait for the threads.
         stack.enter_context(lanes.sharing_threads())
@@ -76,7 +76,7 @@ def run_stage(
         stack.callback(pipeline.stop)
         show(0, total)
         jobs = _media_jobs(plan, todo) if decoders else _stored_jobs(plan, specs, todo)
-        for results in pipeline.run(jobs, _readers(plan, specs, rows, decoders)):
+        for results in pipeline.run(jobs, _readers(Inputs(plan, specs, rows), decoders)):
             for result in results:
                 committer.add(result)
             committer.commit_if_due()
@@ -104,7 +104,8 @@ def _look_up(plan: Plan, stage: Stage) -> tuple[dict[str, Rows], dict[str, Array
             rows[each.key] = plan.rows(each, commits)
         todo[spec.key] = plan.wanted(spec, rows[spec.key])
         for read in spec.inputs.values():
-            todo[spec.key] &= ~rows[read.key].where(Status.PENDING)
+            at = plan.items.aligned(spec.subject, read.subject)
+            todo[spec.key] &= ~rows[read.key].where(Status.PENDING)[at]
     return rows, todo
 
 
@@ -122,19 +123,13 @@ def _stored_jobs(
     """Captions go by length, so that a batch holds few different lengths."""
     for key, spec in specs.items():
         positions = np.flatnonzero(todo[key]).tolist()
-        if not spec.inputs:
+        if spec.per_caption:
             positions.sort(key=lambda position: plan.items.captions[position].count(" "))
         yield from (Job(position, (key,)) for position in positions)
 
 
-def _readers(
-    plan: Plan,
-    specs: Mapping[str, FeatureSpec],
-    rows: Mapping[str, Rows],
-    decoders: list[DecoderProcess],
-) -> list[Reader]:
+def _readers(inputs: Inputs, decoders: list[DecoderProcess]) -> list[Reader]:
     if not decoders:
-        return [partial(read_stored, plan, specs, rows)]
-    reads = {key: teacher_of(spec).reads for key, spec in specs.items()}
+        return [inputs.read]
     threads = min(usable_cores() // len(decoders), _MAX_THREADS_A_DECODER)
-    return [partial(read_media, plan, reads, decoder, threads) for decoder in decoders]
+    return [partial(inputs.read, decoder=each, threads=threads) for each in decoders]

@@ -1,7 +1,7 @@
 """A dataset's files as they are now, beside what the store last saw of them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 
@@ -25,6 +25,7 @@ class Inventory:
     dataset: Dataset
     hashes: FileHashes
     items: ItemTable
+    _distinct: dict[Subject, Array] = field(default_factory=dict)
 
     @classmethod
     def take(cls, dataset: Dataset, history: DatasetHistory, show_progress: bool) -> "Inventory":
@@ -73,17 +74,10 @@ class Inventory:
 
     def distinct(self, subject: Subject) -> Array:
         """True at one position for each content, where its file is available if any is."""
+        if subject not in self._distinct:
+            order = np.argsort(~self.available[self.items.owners(subject)], kind="stable")
+            self._distinct[subject] = _first_of_each(self.items.fingerprints(subject), order)
         return self._distinct[subject]
-
-    @cached_property
-    def _distinct(self) -> dict[Subject, Array]:
-        captions = self.items.fingerprints("captions")
-        return {
-            "media": _first_of_each(
-                self.items.fingerprints("media"), np.argsort(~self.available, kind="stable")
-            ),
-            "captions": _first_of_each(captions, np.arange(len(captions))),
-        }
 
 
 def _last_seen(item: Item, old: ItemTable | None) -> bytes | None:

@@ -23,7 +23,9 @@ class Lanes:
     count: int
 
     @classmethod
-    def on(cls, device: torch.device) -> "Lanes":
+    def on(cls, device: torch.device, one_lane: bool = False) -> "Lanes":
+        if one_lane:
+            return cls(device, 1)
         cores = torch.get_num_threads()
         even = max(
             n for n in range(1, _MAX_CPU_LANES + 1) if n <= cores and cores % n <= cores // 8
@@ -33,7 +35,7 @@ class Lanes:
     @property
     def queue_bytes(self) -> int:
         """A GPU's frames wait at full size."""
-        return self.count * (2**25 if self.device.type == "cpu" else 2**30)
+        return max(2, self.count) * (2**26 if self.device.type == "cpu" else 2**30)
 
     @contextlib.contextmanager
     def sharing_threads(self) -> Iterator[None]:

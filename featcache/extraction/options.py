@@ -19,6 +19,7 @@ class ExtractOptions(BaseModel):
     settings: dict[str, Any] = {}  # {"clip.num_frames": 32}
     media: str | None = None
     name: str | None = Field(None, min_length=1)
+    class_prompt: str | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     retry_failed: bool = False
     force: tuple[str, ...] = ()
@@ -35,4 +36,10 @@ def validated(model: type[M], values: dict[str, Any], prefix: str = "") -> M:
             raise InputError(
                 unknown("setting", name, (prefix + f for f in model.model_fields))
             ) from None
-        raise InputError(f"Bad value {first['input']!r} for {name}. {first['msg']}.") from None
+        cause = first["msg"].removeprefix("Value error, ").removesuffix(".")
+        if first["type"] == "missing":
+            raise InputError(f"{name} has no default. Give it with --set {name}=VALUE.") from None
+        # A setting that can hold a secret is never echoed.
+        field = model.model_fields.get(str(first["loc"][0])) if first["loc"] else None
+        shown = f"value {first['input']!r}" if field and field.repr else "settings"
+        raise InputError(f"Bad {shown} for {name.rstrip('.')}. {cause}.") from None

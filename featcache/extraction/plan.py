@@ -39,7 +39,7 @@ class Plan:
         self.store = Store.at(options.store)
         if writing:
             self.store.check_writable()
-        dataset = load_dataset(options.source, options.media, options.name)
+        dataset = load_dataset(options.source, options.media, options.name, options.class_prompt)
         self.history = DatasetHistory(self.store, dataset.name)
         recipe = Recipe(options, self.history.bindings())
         for item_id in set(options.force).difference(item.id for item in dataset.items):
@@ -54,7 +54,7 @@ class Plan:
             self.work[spec.key] = self._find_work(spec)
 
     def _check_media_found(self) -> None:
-        needs_media = any(spec.subject == "media" for spec in self.specs.values())
+        needs_media = any(spec.of_media for spec in self.specs.values())
         if needs_media and self.items.fingerprints("media").null_count == len(self.items):
             raise InputError(
                 f"None of the {len(self.items):,} items has a readable file. "
@@ -64,27 +64,29 @@ class Plan:
 
     def rows(self, spec: FeatureSpec, commits: dict[str, list[str]] | None = None) -> Rows:
         """As of `commits`, or else as the store has them now."""
-        return find_rows(self.store, spec, self.items.fingerprints(spec.subject), commits)
+        return find_rows(self.store, spec, self.items, commits)
 
     def _find_work(self, spec: FeatureSpec) -> Work:
         rows = self.rows(spec)
         todo = self.wanted(spec, rows)
-        if spec.inputs:
-            inputs = [self.work[read.key] for read in spec.inputs.values()]
-            todo |= np.any([work.todo for work in inputs], axis=0)
-            todo &= np.all(
-                [work.todo | ~work.rows.where(Status.PENDING) for work in inputs], axis=0
-            )
-        return Work(rows, todo)
+        possible = self._possible(spec, rows)
+        for read in spec.inputs.values():
+            work, contents = self.work[read.key], self.items.fingerprints(read.subject)
+            at = self.items.aligned(spec.subject, read.subject)
+            coming = np.asarray(pc.is_in(contents, contents.filter(work.todo)))
+            todo |= coming[at]
+            possible &= (coming | ~work.rows.where(Status.PENDING))[at]
+        return Work(rows, todo & possible)
 
     def wanted(self, spec: FeatureSpec, rows: Rows) -> Array:
         wanted = rows.where(Status.PENDING) | self._forced(spec)
         if self.options.retry_failed:
             wanted |= rows.where(*FAILED)
-        if teacher_of(spec).reads.media:
-            wanted &= self.inventory.available
-        wanted &= self.inventory.distinct(spec.subject) & ~rows.where(Status.MISSING)
-        return np.asarray(wanted)
+        return np.asarray(wanted & self._possible(spec, rows))
+
+    def _possible(self, spec: FeatureSpec, rows: Rows) -> Array:
+        possible: Array = self.inventory.distinct(spec.subject) & ~rows.where(Status.MISSING)
+        return possible & self.inventory.available if teacher_of(spec).reads.media else possible
 
     def _forced(self, spec: FeatureSpec) -> Array:
         fingerprints = self.items.fingerprints(spec.subject)
@@ -95,15 +97,37 @@ class Plan:
     @cached_property
     def stages(self) -> list[Stage]:
         """Empty if there is nothing to do."""
-        waiting = [spec for spec in self.specs.values() if self.work[spec.key].todo.any()]
-        return pack_stages(waiting, device_memory_bytes(self.options.device)) if waiting else []
+        if not self.waiting:
+            return []
+        return pack_stages(self.waiting, device_memory_bytes(self.options.device))
+
+    @cached_property
+    def waiting(self) -> list[FeatureSpec]:
+        """The distinct features that have work to do."""
+        specs = {spec.key: spec for spec in self.specs.values()}
+        return [spec for key, spec in specs.items() if self.work[key].todo.any()]
+
+    def check_ready(self) -> None:
+        for spec in self.waiting:
+            teacher_of(spec).check_ready(spec, self.items)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user should know, whether or not the plan is run."""
+        notices = dict.fromkeys(teacher_of(spec).notice for spec in self.waiting)
+        notes = [*self.inventory.dataset.notes, *filter(None, notices)]
+        for name, spec in self.specs.items():
+            if spec.per_caption and not len(self.items.fingerprints("captions")):
+                notes.append(f"{name} has nothing to read: the dataset has no captions.")
+        return notes
 
     @property
     def elapsed_seconds(self) -> float:
         return round(time.perf_counter() - self._started, 2)
 
     def names(self, stage: Stage) -> list[str]:
-        return [name for name, spec in self.specs.items() if spec in stage.specs]
+        keys = {spec.key for spec in stage.specs}
+        return [name for name, spec in self.specs.items() if spec.key in keys]
 
     def remember(self) -> None:
         """Keep what planning found out, so that no later run hashes or resolves it again."""

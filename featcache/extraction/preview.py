@@ -103,9 +103,7 @@ def reasons(plan: Plan, name: str, spec: FeatureSpec) -> list[str]:
         elif old_items is None or old_spec is None:
             counts["new"] += 1
         elif fingerprint not in seen:
-            known = (
-                spec.subject == "media" and plan.items.ids[owners[position]] in old_items.positions
-            )
+            known = spec.of_media and plan.items.ids[owners[position]] in old_items.positions
             counts["edited" if known else "new"] += 1
         elif not changes:
             counts["unfinished"] += 1

@@ -1,4 +1,4 @@
-"""Where a job's input comes from: a decoder, the dataset's captions, or other features."""
+"""Where a job's input comes from: the dataset's texts, other features, and a decoder."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,56 +7,102 @@ from featcache.extraction.plan import Plan
 from featcache.features.index import Rows
 from featcache.features.outcomes import OK, WITH_VALUE, Outcome, Status, worst
 from featcache.features.spec import FeatureSpec
-from featcache.features.values import to_value
+from featcache.features.values import Transcript, to_value
 from featcache.media.process import DecoderProcess
 from featcache.media.requests import Frame, PassingFault, Report, Request, Restart, Sound, Span
-from featcache.teachers.base import Reads
+from featcache.teachers import teacher_of
+from featcache.teachers.base import CAPTIONS_ROLE, Given
+
+_Message = Input | End | Restart
 
 
-def read_media(
-    plan: Plan, reads: Mapping[str, Reads], decoder: DecoderProcess, threads: int, job: Job
-) -> Iterator[Input | End | Restart]:
-    """One request serves all the job's features."""
-    item, needs = plan.inventory.dataset.items[job.position], {key: reads[key] for key in job.keys}
-    request = Request(
-        item.path,
-        samplings=tuple({need.frames for need in needs.values() if need.frames}),
-        sample_rates=tuple({need.sample_rate for need in needs.values() if need.sample_rate}),
-        span=Span(item.start_seconds, item.end_seconds),
-        signature=plan.inventory.hashes.digests[item.path][0],
-        threads=threads,
-    )
-    try:
+class Inputs:
+    """For the features of one stage. `rows` has those of the features that they read."""
+
+    def __init__(
+        self, plan: Plan, specs: Mapping[str, FeatureSpec], rows: Mapping[str, Rows]
+    ) -> None:
+        self._plan, self._specs, self._rows = plan, specs, rows
+        self._reads = {key: teacher_of(spec).reads for key, spec in specs.items()}
+        self._owners = {s.subject: plan.items.owners(s.subject) for s in specs.values()}
+
+    def read(
+        self, job: Job, decoder: DecoderProcess | None = None, threads: int = 1
+    ) -> Iterator[_Message]:
+        waiting: dict[str, tuple[Given | None, Outcome]] = {}
+        for key in job.keys:
+            given, outcome = self._given(key, job.position)
+            if given is not None:
+                yield Input(key, given)
+            if self._reads[key].media and outcome.status in WITH_VALUE:
+                waiting[key] = given, outcome
+            else:
+                yield End(key, outcome)
+        if not waiting:
+            return
+        assert decoder is not None
+        try:
+            yield from self._decode(job.position, waiting, decoder, threads)
+        except PassingFault as fault:
+            yield from (End(key, Outcome(Status.PENDING, str(fault))) for key in waiting)
+
+    def _given(self, key: str, position: int) -> tuple[Given | None, Outcome]:
+        """A derived row inherits the absence or damage of the rows that it reads."""
+        spec, reads = self._specs[key], self._reads[key]
+        if not (spec.inputs or reads.captions or reads.text or reads.id):
+            return None, OK
+        owner = self._owners[spec.subject][position]
+        item = self._plan.inventory.dataset.items[owner]
+        if reads.text and not item.text:
+            return None, Outcome(Status.NO_CAPTION, "the item has no text of its own")
+        places = {
+            role: (self._rows[read.key], position if read.per_caption else owner)
+            for role, read in spec.inputs.items()
+        }
+        outcome = worst(rows.outcome(at) for rows, at in places.values())
+        if outcome.status not in WITH_VALUE:
+            return None, outcome
+        fields = {role: rows.fields(at) for role, (rows, at) in places.items()}
+        values = {role: to_value(spec.inputs[role].kind, fields[role]) for role in fields}
+        caption = values.pop(CAPTIONS_ROLE, "")
+        if reads.captions and CAPTIONS_ROLE not in fields:
+            caption = self._plan.items.captions[position]
+        return Given(
+            caption=caption.text if isinstance(caption, Transcript) else str(caption),
+            text=item.text if reads.text and item.text else "",
+            id=item.id if reads.id else "",
+            features=values,
+            fields=fields,
+        ), outcome
+
+    def _decode(
+        self,
+        position: int,
+        waiting: Mapping[str, tuple[Given | None, Outcome]],
+        decoder: DecoderProcess,
+        threads: int,
+    ) -> Iterator[_Message]:
+        """One request serves all the job's features."""
+        inventory, needs = self._plan.inventory, [self._reads[key] for key in waiting]
+        item = inventory.dataset.items[position]
+        request = Request(
+            item.path,
+            samplings=tuple({need.frames for need in needs if need.frames}),
+            sample_rates=tuple({need.sample_rate for need in needs if need.sample_rate}),
+            span=Span(item.start_seconds, item.end_seconds),
+            signature=inventory.hashes.digests[item.path][0],
+            threads=threads,
+        )
         for piece in decoder.decode(request):
             if isinstance(piece, Restart):
                 yield piece
-            for key, need in needs.items():
-                if isinstance(piece, Frame) and need.frames in piece.repeats:
-                    yield Input(
-                        key, piece._replace(repeats={need.frames: piece.repeats[need.frames]})
-                    )
+            for need, (key, (given, outcome)) in zip(needs, waiting.items(), strict=True):
+                if isinstance(piece, Frame) and need.frames in piece.slots:
+                    yield Input(key, piece._replace(slots={need.frames: piece.slots[need.frames]}))
                 elif isinstance(piece, Sound) and need.sample_rate == piece.sample_rate:
                     yield Input(key, piece)
+                elif isinstance(piece, Restart) and given is not None:
+                    yield Input(key, given)
                 elif isinstance(piece, Report):
                     video = piece.video if need.frames else OK
-                    yield End(key, worst([video, piece.audio if need.sample_rate else OK]))
-    except PassingFault as fault:
-        yield from (End(key, Outcome(Status.PENDING, str(fault))) for key in job.keys)
-
-
-def read_stored(
-    plan: Plan, specs: Mapping[str, FeatureSpec], inputs: Mapping[str, Rows], job: Job
-) -> Iterator[Input | End]:
-    """A derived row inherits the absence or damage of the rows that it reads."""
-    for key in job.keys:
-        reads = specs[key].inputs
-        outcome = worst(inputs[read.key].outcome(job.position) for read in reads.values())
-        if not reads:
-            yield Input(key, plan.items.captions[job.position])
-        elif outcome.status in WITH_VALUE:
-            values = {
-                role: to_value(read.kind, inputs[read.key].fields(job.position))
-                for role, read in reads.items()
-            }
-            yield Input(key, values)
-        yield End(key, outcome)
+                    yield End(key, worst([outcome, video, piece.audio if need.sample_rate else OK]))

@@ -1,30 +1,18 @@
 """From feature names or a recipe, and settings, to the specs of a feature DAG."""
 
+import graphlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-from pydantic import BaseModel, ConfigDict
-
 from featcache.backbones.checkpoints import Resolver
-from featcache.datasets.tables import read_text
 from featcache.errors import InputError, unknown
 from featcache.extraction.options import ExtractOptions, validated
-from featcache.features.spec import FeatureSpec
+from featcache.extraction.recipe_files import BUILT_IN, RecipeEntry, read_recipe
+from featcache.features.spec import FeatureSpec, per_caption, subject_of
 from featcache.media.requests import DECODER_VERSION
-from featcache.teachers import TEACHERS
-from featcache.teachers.base import Teacher
-
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
-
-
-class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-    teacher: str
-    settings: dict[str, Any] = {}
-    inputs: dict[str, str] = {}  # the feature to read in each role, if not the one of that name
+from featcache.teachers import TEACHERS, find_teacher
+from featcache.teachers.base import CAPTIONS_ROLE, Teacher
 
 
 class Recipe:
@@ -34,60 +22,56 @@ class Recipe:
         """A feature that is needed but not named keeps the settings that it has in `bound`."""
         if bool(options.features) == bool(options.recipe):
             raise InputError(
-                f"Give either --features (any of {','.join(TEACHERS)}) "
+                f"Give either --features (any of {','.join(TEACHERS)}, or module:attribute) "
                 f"or --recipe ({', '.join(BUILT_IN)} or a YAML file)."
             )
         self.name = Path(options.recipe).stem if options.recipe else None
-        self._bound = bound
-        self._entries = {name: _Entry(teacher=name) for name in options.features}
-        if options.recipe:
-            self._entries = _read_recipe(options.recipe)
+        self._bound, self._given = bound, _by_feature(options.settings)
+        self._entries = read_recipe(options.recipe) if options.recipe else _named(options.features)
+        self._teachers: dict[str, Teacher[Any]] = {}
         for name in list(self._entries):
-            self._add_inputs(name)
-        for dotted, value in options.settings.items():
-            self._set(dotted, value)
-        self._teachers = {name: self._teacher(name) for name in self._entries}
+            self._add(name)
+        for name in self._given.keys() - self._entries.keys():
+            raise InputError(
+                f"The setting {name}.{next(iter(self._given[name]), '')} is for {name!r}, but this "
+                f"run has: {', '.join(self._entries)}."
+            )
+        graph = {name: list(entry.inputs.values()) for name, entry in self._entries.items()}
+        try:
+            graphlib.TopologicalSorter(graph).prepare()
+        except graphlib.CycleError as error:
+            raise InputError(f"Features read one another: {' -> '.join(error.args[1])}.") from None
 
-    def _add_inputs(self, name: str) -> None:
-        entry, roles = self._entries[name], self._teacher(name).reads.features
+    def _add(self, name: str) -> None:
+        """Make the feature's teacher, and add the features that it reads."""
+        if name in self._teachers:
+            return
+        entry, self._teachers[name] = self._entries[name], self._teacher(name)
+        reads = self._teachers[name].reads
+        roles = [*reads.features, *[CAPTIONS_ROLE] * reads.captions]
         for role in entry.inputs.keys() - roles:
             raise InputError(unknown(f"input of {name}", role, roles))
-        for role in roles:
-            read = entry.inputs.setdefault(role, role)
+        entry.inputs = {role: role for role in reads.features} | entry.inputs
+        for read in entry.inputs.values():
             if read not in self._entries:
-                old = self._bound.get(read)
-                settings = {"model": old.weights.name, **old.settings} if old else {}
-                self._entries[read] = _Entry(
-                    teacher=old.teacher if old else read, settings=settings
-                )
-                self._add_inputs(read)
-            if self._entries[read].teacher != role:
-                raise InputError(f"{name} reads a {role} feature, which {read} is not.")
+                self._entries[read] = self._as_bound(read, name)
+            self._add(read)
 
-    def _set(self, dotted: str, value: Any) -> None:
-        name, _, setting = dotted.rpartition(".")
-        if not name and isinstance(value, dict):
-            name, values = dotted, value
-        elif not name:
-            raise InputError(
-                f"Write a setting with its feature, as in clip.num_frames; got {dotted!r}."
-            )
-        else:
-            values = {setting: value}
-        if name not in self._entries:
-            extracted = ", ".join(self._entries)
-            raise InputError(
-                f"The setting {dotted} is for {name!r}, but this run has: {extracted}."
-            )
-        self._entries[name].settings.update(values)
+    def _as_bound(self, name: str, reader: str) -> RecipeEntry:
+        old = self._bound.get(name)
+        if old is None and name not in TEACHERS:
+            choices = {*self._entries, *self._bound, *TEACHERS} - {reader}
+            raise InputError(f"{reader} reads another feature. {unknown('feature', name, choices)}")
+        if old is None:
+            return RecipeEntry(teacher=name)
+        names = {spec.key: each for each, spec in self._bound.items()}
+        inputs = {role: names.get(read.key, role) for role, read in old.inputs.items()}
+        return RecipeEntry(teacher=old.teacher, settings=old.options | old.settings, inputs=inputs)
 
     def _teacher(self, name: str) -> Teacher[Any]:
         entry = self._entries[name]
-        if entry.teacher not in TEACHERS:
-            raise InputError(
-                unknown("feature" if entry.teacher == name else "teacher", entry.teacher, TEACHERS)
-            )
-        teacher, settings = TEACHERS[entry.teacher], entry.settings
+        teacher = find_teacher(entry.teacher, "feature" if entry.teacher == name else "teacher")
+        settings = entry.settings | self._given.get(name, {})
         partner = teacher.shares_model_with
         sharing = [other for other, e in self._entries.items() if e.teacher == partner]
         if sharing:
@@ -95,55 +79,98 @@ class Recipe:
             settings = {"model": model, **settings}
         elif partner is not None and partner in self._bound:
             settings = {"model": self._bound[partner].weights.name, **settings}
-        return teacher(validated(teacher.settings_type, settings, f"{name}."))
+        return teacher.of(validated(teacher.settings_type, settings, f"{name}."))
 
     def specs(self, resolver: Resolver) -> dict[str, FeatureSpec]:
         """By name, each after the features that it reads."""
-        specs: dict[str, FeatureSpec] = {}
+        made: dict[str, dict[str, FeatureSpec]] = {}
 
-        def spec_of(name: str) -> FeatureSpec:
-            entry, teacher = self._entries[name], self._teachers[name]
-            if name not in specs:
-                decoder = {"decoder": DECODER_VERSION} if teacher.reads.media else {}
-                specs[name] = FeatureSpec(
-                    inputs={role: spec_of(read) for role, read in entry.inputs.items()},
-                    teacher=entry.teacher,
-                    versions=teacher.versions() | decoder,
-                    settings=teacher.settings.model_dump(mode="json", exclude={"model"}),
-                    checkpoint=teacher.checkpoint(resolver),
-                    subject="captions" if teacher.reads.captions else "media",
-                    kind=teacher.kind,
+        def branches_of(name: str) -> dict[str, FeatureSpec]:
+            """A feature that reads one that fans out does so too. "" is the only branch if none."""
+            if name not in made:
+                teacher = self._teachers[name]
+                inputs = {r: branches_of(read) for r, read in self._entries[name].inputs.items()}
+                own, inherited = (
+                    teacher.branches(),
+                    {tuple(b) for b in inputs.values() if "" not in b},
                 )
-            return specs[name]
+                if len(inherited) + bool(own) > 1:
+                    raise InputError(f"{name} would fan out in two different ways.")
+                branches = tuple(own) or next(iter(inherited), ("",))
+                made[name] = {
+                    branch: self._spec(
+                        name,
+                        own.get(branch, teacher),
+                        {role: read.get(branch) or read[""] for role, read in inputs.items()},
+                        resolver,
+                    )
+                    for branch in branches
+                }
+            return made[name]
 
         for name in self._entries:
-            spec_of(name)
-        return specs
+            branches_of(name)
+        return {
+            f"{name.removesuffix(f'.{branch}')}.{branch}" if branch else name: spec
+            for name, branches in made.items()
+            for branch, spec in branches.items()
+        }
 
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text for its setting to read, so `language: no` stays Norwegian."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} twice", problem_mark=key.start_mark
+    def _spec(
+        self, name: str, teacher: Teacher[Any], inputs: dict[str, FeatureSpec], resolver: Resolver
+    ) -> FeatureSpec:
+        reads, entry = teacher.reads, self._entries[name]
+        for role, read in inputs.items():
+            kinds = (
+                ("text", "transcript") if role == CAPTIONS_ROLE else teacher.readable_kinds(role)
+            )
+            if read.kind not in kinds:
+                raise InputError(
+                    f"{name} reads a {' or a '.join(kinds)} as its {role}, which "
+                    f"{entry.inputs[role]} is not."
                 )
-            seen.add(str(key.value))
-        # A key with nothing after it counts as left out.
-        return {key: value or {} for key, value in super().construct_mapping(node, deep).items()}
+        own = {
+            "media": reads.media,
+            "captions": reads.captions and CAPTIONS_ROLE not in inputs,
+            "text": reads.text,
+            "id": reads.id,
+        }
+        subject = subject_of([*filter(own.get, own), *(read.subject for read in inputs.values())])
+        if reads.media and per_caption(subject):
+            raise InputError(
+                f"{name} would decode a file again for each of its captions. Have it read a "
+                "feature of the frames or the sound instead."
+            )
+        return FeatureSpec(
+            teacher=teacher.name or entry.teacher,
+            versions=teacher.versions() | ({"decoder": DECODER_VERSION} if reads.media else {}),
+            settings=teacher.keyed_settings(),
+            options=teacher.settings.model_dump(mode="json", include=set(teacher.settings.unkeyed)),
+            checkpoint=teacher.checkpoint(resolver),
+            inputs=inputs,
+            subject=subject,
+            kind=teacher.kind,
+        )
 
 
-def _read_recipe(recipe: str) -> dict[str, _Entry]:
-    path = BUILT_IN.get(recipe) or Path(recipe).expanduser()
-    if not path.is_file():
-        raise InputError(unknown("recipe", recipe, BUILT_IN) + " Or give the path of a YAML file.")
-    try:
-        document = yaml.load(read_text(path), _TextLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict) or not all(isinstance(e, dict) for e in document.values()):
-        raise InputError(f"{path} must map each feature's name to its `teacher` and `settings`.")
-    return {n: validated(_Entry, {"teacher": n, **entry}, f"{n}.") for n, entry in document.items()}
+def _named(features: tuple[str, ...]) -> dict[str, RecipeEntry]:
+    """`module:attribute` takes the name of its attribute."""
+    entries: dict[str, RecipeEntry] = {}
+    for teacher in features:
+        name = teacher.rpartition(":")[2]
+        if entries.setdefault(name, RecipeEntry(teacher=teacher)).teacher != teacher:
+            raise InputError(f"Two features would be named {name!r}. Name them in a recipe.")
+    return entries
+
+
+def _by_feature(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """From {"clip.num_frames": 32} or {"clip": {"num_frames": 32}}."""
+    given: dict[str, dict[str, Any]] = {}
+    for dotted, value in settings.items():
+        name, _, setting = dotted.rpartition(".")
+        if not name and not isinstance(value, dict):
+            raise InputError(
+                f"Write a setting with its feature, as in clip.num_frames; got {dotted!r}."
+            )
+        given.setdefault(name or dotted, {}).update({setting: value} if name else value)
+    return given

@@ -15,6 +15,7 @@ from featcache.features.spec import FeatureSpec
 
 def run_plan(plan: Plan, run: Callable[[Plan, Stage], StageResult] = run_stage) -> Summary:
     """`run` computes one stage: a plain call by default, or a Prefect task."""
+    plan.check_ready()
     try:
         plan.store.create()
         plan.remember()
@@ -51,7 +52,7 @@ def _blocked_takeovers(plan: Plan, rows: dict[str, Rows]) -> dict[str, str]:
     notes = {}
     for name, old in plan.history.bindings().items():
         new = plan.specs.get(name)
-        if new is None or new.key == old.key or new.subject != old.subject:
+        if new is None or new.key == old.key or new.per_caption != old.per_caption:
             continue
         lacking = rows[new.key].where(*NOT_STORED)
         if lacking.any() and (count := (lacking & plan.rows(old).where(*WITH_VALUE)).sum()):
@@ -63,11 +64,7 @@ def _blocked_takeovers(plan: Plan, rows: dict[str, Rows]) -> dict[str, str]:
 
 
 def _notes(plan: Plan) -> list[str]:
-    notes = [
-        f"{name} has nothing to read: the dataset has no captions."
-        for name, spec in plan.specs.items()
-        if spec.subject == "captions" and not len(plan.items.fingerprints("captions"))
-    ]
+    notes = plan.notes
     known = plan.items.fingerprints("media").is_valid().to_numpy(zero_copy_only=False)
     if gone := (known & ~plan.inventory.available).sum():
         notes.append(f"{gone:,} items have lost their files; the features made from them are kept.")

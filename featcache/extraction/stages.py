@@ -11,7 +11,8 @@ import psutil
 from featcache.features.spec import FeatureSpec
 from featcache.teachers import teacher_of
 
-_WEIGHTS_SHARE = 0.5  # of the device's memory; the rest is for batches
+_WEIGHTS_SHARE = 0.7  # of the device's memory; the rest is for batches
+_PROCESS_BYTES, _CORE_BYTES = 0.8e9, 0.35e9  # libraries and the writer; a decoder and a lane
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,20 @@ class Stage:
 
     specs: tuple[FeatureSpec, ...]
     reads_media: bool
+
+    @property
+    def weights_bytes(self) -> float:
+        loads = {}
+        for spec in self.specs:
+            teacher = teacher_of(spec)
+            shared = spec.weights.identity, spec.settings.get("precision")
+            loads[shared if teacher.loads_once else spec.key] = teacher.memory_bytes(spec.weights)
+        return sum(loads.values())
+
+    @property
+    def memory_bytes(self) -> int:
+        """At most, over all processes."""
+        return round(self.weights_bytes + _PROCESS_BYTES + _CORE_BYTES * usable_cores())
 
 
 def usable_cores() -> int:
@@ -42,23 +57,21 @@ def device_memory_bytes(device: str) -> int:
 
 def pack_stages(specs: Iterable[FeatureSpec], memory_bytes: int) -> list[Stage]:
     """In an order in which every feature comes after those it reads."""
-    groups: dict[tuple[int, bool], list[list[FeatureSpec]]] = {}
-    for spec in {spec.key: spec for spec in specs}.values():
+    groups: dict[tuple[int, bool], list[Stage]] = {}
+    for spec in specs:
         media = teacher_of(spec).reads.media
-        # Captions wait one round, so that they share a stage with the text of transcripts.
-        bins = groups.setdefault((_depth(spec) if media else max(1, _depth(spec)), media), [])
-        for members in bins:
-            if sum(s.weights.size_bytes for s in (*members, spec)) <= _WEIGHTS_SHARE * memory_bytes:
-                members.append(spec)
+        stages = groups.setdefault((_round(spec), media), [])
+        for number, stage in enumerate(stages):
+            joined = Stage((*stage.specs, spec), media)
+            if joined.weights_bytes <= max(_WEIGHTS_SHARE * memory_bytes, stage.weights_bytes):
+                stages[number] = joined
                 break
         else:
-            bins.append([spec])
-    return [
-        Stage(tuple(members), media)
-        for (_, media), bins in sorted(groups.items())
-        for members in bins
-    ]
+            stages.append(Stage((spec,), media))
+    return [stage for _, stages in sorted(groups.items()) for stage in stages]
 
 
-def _depth(spec: FeatureSpec) -> int:
-    return max((1 + _depth(read) for read in spec.inputs.values()), default=0)
+def _round(spec: FeatureSpec) -> int:
+    """Captions wait one round, so that they share a stage with the text of transcripts."""
+    earliest = 0 if teacher_of(spec).reads.media else 1
+    return max([earliest, *(1 + _round(read) for read in spec.inputs.values())])

@@ -52,7 +52,7 @@ def summarise(
     notes: list[str],
 ) -> Summary:
     written = {key: positions for result in results for key, positions in result.written.items()}
-    faults = {position: fault for result in results for position, fault in result.faults.items()}
+    faults = {at: fault for result in results for at, fault in result.faults.items()}
     features, failures = {}, list[Failure]()
     failed_items = np.zeros(len(plan.items), bool)
     for name, spec in plan.specs.items():
@@ -74,10 +74,10 @@ def summarise(
         ]:
             item = plan.inventory.dataset.items[owners[position]]
             status, reason = now.outcome(position)
-            if status in NOT_STORED and item.path in plan.inventory.hashes.faults:
+            if status in NOT_STORED and spec.of_media and item.path in plan.inventory.hashes.faults:
                 status, reason = Status.MISSING, plan.inventory.hashes.faults[item.path]
             elif status in NOT_STORED:
-                reason = faults.get(position, reason)
+                reason = faults.get((spec.key, position), reason)
             failures.append(Failure(item.id, name, status.value, reason, bool(fresh[position])))
     spent = {
         "loading": sum(result.times.loading for result in results),

@@ -27,6 +27,11 @@ def text_fingerprint(text: str) -> bytes:
     return xxhash.xxh3_128_digest(b"text\0" + text.encode())
 
 
+def joint_fingerprint(*parts: bytes | None) -> bytes | None:
+    """Unknown if any part is."""
+    return None if None in parts else xxhash.xxh3_128_digest(b"".join(filter(None, parts)))
+
+
 def span_fingerprint(file_digest: bytes, start: float | None, end: float | None) -> bytes:
     if start is None and end is None:
         return file_digest

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from featcache.features.durable import published
+from featcache.features.items import FINGERPRINT, ItemTable
 from featcache.features.outcomes import Outcome, Status
 from featcache.features.parquet import read_parquet
 from featcache.features.segments import MappedSegment
@@ -17,7 +18,6 @@ from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
 from featcache.features.values import Array, Fields
 
-FINGERPRINT = pa.binary(16)
 COMMIT_SCHEMA = pa.schema(
     {
         "fingerprint": FINGERPRINT,
@@ -77,15 +77,16 @@ class Rows:
 def find_rows(
     store: Store,
     spec: FeatureSpec,
-    fingerprints: pa.Array,
+    items: ItemTable,
     commits: Mapping[str, Sequence[str]] | None = None,
 ) -> Rows:
-    """Look up `fingerprints`, in which null stands for a missing file.
+    """Look up the items, or their captions.
 
     Of several rows, the highest generation wins, and then the earliest commit. A row counts as
     pending if its segment is not whole, or if the rows it was derived from have been replaced.
     """
     commits = list_commits(store, [spec]) if commits is None else commits
+    fingerprints = items.fingerprints(spec.subject)
     table, segments = _merge(store.feature_folder(spec.key), commits[spec.key])
     found = table.take(pc.index_in(fingerprints, table["fingerprint"].combine_chunks()))
 
@@ -102,9 +103,10 @@ def find_rows(
 
     inputs_checksum = np.zeros(len(fingerprints), np.uint64)
     for _, read in sorted(spec.inputs.items()):
-        inputs = find_rows(store, read, fingerprints, commits)
-        inputs_checksum = inputs_checksum * np.uint64(0x9E3779B97F4A7C15) + inputs.checksum
-        codes[inputs.where(Status.PENDING)] = pending
+        inputs = find_rows(store, read, items, commits)
+        at = items.aligned(spec.subject, read.subject)
+        inputs_checksum = inputs_checksum * np.uint64(0x9E3779B97F4A7C15) + inputs.checksum[at]
+        codes[inputs.where(Status.PENDING)[at]] = pending
     codes[column("inputs_checksum", 0) != inputs_checksum] = pending
     codes[fingerprints.is_null().to_numpy(zero_copy_only=False)] = _STATUSES.index(Status.MISSING)
     return Rows(

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from featcache.datasets.dataset import Item
-from featcache.features.fingerprints import text_fingerprint
-from featcache.features.index import FINGERPRINT
-from featcache.features.spec import Subject
+from featcache.features.fingerprints import joint_fingerprint, text_fingerprint
+from featcache.features.spec import Subject, per_caption
 from featcache.features.values import Array
 
+FINGERPRINT = pa.binary(16)
 _SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -22,6 +22,8 @@ _SCHEMA = pa.schema(
         "split": pa.string(),
         "label": pa.string(),
         "captions": pa.list_(pa.field("element", pa.string())),
+        "text": pa.string(),
+        "target_id": pa.string(),
         "fingerprint": FINGERPRINT,  # null if the file has never been seen
         "caption_fingerprints": pa.list_(pa.field("element", FINGERPRINT)),
     }
@@ -31,6 +33,7 @@ _SCHEMA = pa.schema(
 class ItemTable:
     def __init__(self, table: pa.Table) -> None:
         self.table = table
+        self._fingerprints: dict[Subject, pa.Array] = {}
 
     @classmethod
     def of(cls, items: Sequence[Item], fingerprints: Sequence[bytes | None]) -> "ItemTable":
@@ -66,17 +69,37 @@ class ItemTable:
         return captions
 
     def fingerprints(self, subject: Subject) -> pa.Array:
-        """One for each item, or one for each caption."""
+        """One for each item, or one for each caption. Null where a file has never been seen."""
+        if subject not in self._fingerprints:
+            self._fingerprints[subject] = self._find_fingerprints(subject)
+        return self._fingerprints[subject]
+
+    def _find_fingerprints(self, subject: Subject) -> pa.Array:
         if subject == "media":
             return self.table["fingerprint"].combine_chunks()
-        return self.table["caption_fingerprints"].combine_chunks().flatten()
+        if subject == "captions":
+            return self.table["caption_fingerprints"].combine_chunks().flatten()
+        if subject in ("id", "text"):
+            texts = self.table[subject].fill_null("").to_pylist()
+            return pa.array(map(text_fingerprint, texts), FINGERPRINT)
+        parts = (
+            self.fingerprints(part).take(self.aligned(subject, part)).to_pylist()
+            for part in subject.split("+")
+        )
+        return pa.array(map(joint_fingerprint, *parts), FINGERPRINT)
 
     def offsets(self, subject: Subject) -> Array:
         """Item i owns the fingerprints from offsets[i] to offsets[i + 1]."""
-        if subject == "media":
-            return np.arange(len(self) + 1)
-        return np.asarray(self.table["captions"].combine_chunks().offsets)
+        if per_caption(subject):
+            return np.asarray(self.table["captions"].combine_chunks().offsets)
+        return np.arange(len(self) + 1)
 
     def owners(self, subject: Subject) -> Array:
         """The position of the item that each fingerprint belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets(subject)))
+
+    def aligned(self, subject: Subject, part: Subject) -> Array:
+        """For each fingerprint of `subject`, the position of the one of `part` that it covers."""
+        return (
+            np.arange(len(self.fingerprints(part))) if per_caption(part) else self.owners(subject)
+        )

@@ -11,6 +11,7 @@ class Status(StrEnum):
     NO_AUDIO = "no_audio"
     NO_SPEECH = "no_speech"
     NO_CAPTION = "no_caption"
+    NO_VALUE = "no_value"  # a user's own feature returned None
     DAMAGED = "damaged"  # computed from the readable part
     UNREADABLE = "unreadable"
     # The store holds no row for these two, so every run tries the item again.
@@ -19,7 +20,7 @@ class Status(StrEnum):
 
 
 WITH_VALUE = (Status.OK, Status.DAMAGED)
-ABSENT = (Status.NO_VIDEO, Status.NO_AUDIO, Status.NO_SPEECH, Status.NO_CAPTION)
+ABSENT = (Status.NO_VIDEO, Status.NO_AUDIO, Status.NO_SPEECH, Status.NO_CAPTION, Status.NO_VALUE)
 FAILED = (Status.DAMAGED, Status.UNREADABLE)
 NOT_STORED = (Status.PENDING, Status.MISSING)
 

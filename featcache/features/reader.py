@@ -1,6 +1,7 @@
 """One feature of a snapshot, read by item id."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,18 @@ from featcache.features.index import Rows
 from featcache.features.items import ItemTable
 from featcache.features.outcomes import WITH_VALUE, Outcome, Status, worst
 from featcache.features.spec import FeatureSpec
-from featcache.features.values import Array, to_value
+from featcache.features.store import Store
+from featcache.features.values import Array, Fields, to_value
 
 
 class Feature:
     """Values are copies. For a feature of captions, an item has one for each of its captions."""
 
-    def __init__(self, name: str, spec: FeatureSpec, items: ItemTable, rows: Rows) -> None:
+    def __init__(
+        self, name: str, spec: FeatureSpec, items: ItemTable, rows: Rows, store: Store
+    ) -> None:
         self.name, self.spec, self.rows = name, spec, rows
-        self._items = items
+        self._items, self._store = items, store
         self._offsets = items.offsets(spec.subject)
         self._has_value = rows.where(*WITH_VALUE)
 
@@ -32,7 +36,7 @@ class Feature:
     def __getitem__(self, item_id: str) -> Any:
         positions = self._valued(item_id)
         values = [to_value(self.spec.kind, self.rows.fields(position)) for position in positions]
-        if self.spec.subject == "media":
+        if not self.spec.per_caption:
             return values[0]
         return self.gather(np.array(positions)) if self.spec.kind == "fixed" else values
 
@@ -43,17 +47,31 @@ class Feature:
         """Why the status is not "ok"."""
         return self._outcome(item_id).reason
 
+    def fields(self, item_id: str) -> Any:
+        """All the arrays kept for the item, by name, such as "values" and "token_ids"."""
+        rows = [self.rows.fields(position) for position in self._valued(item_id)]
+        return rows if self.spec.per_caption else rows[0]
+
+    @cached_property
+    def constants(self) -> Fields:
+        """The teacher's float32 output for inputs that stand for nothing, such as padding."""
+        path = self._store.constants_path(self.spec.key)
+        if not path.exists():
+            return {}
+        with np.load(path) as arrays:
+            return dict(arrays)
+
     def times_seconds(self, item_id: str) -> Array:
-        """When each of the item's frames comes on screen, from the file's first frame."""
+        """When each of the item's frames or windows starts, from the file's first frame."""
         fields = self.rows.fields(self._valued(item_id)[0])
         if "times_seconds" not in fields:
-            raise InputError(f"{self.name!r} is not made from frames, so it has no frame times.")
+            raise InputError(f"{self.name!r} keeps no value for each frame or window, so no times.")
         return fields["times_seconds"]
 
     def take(self, ids: Iterable[str]) -> Any:
         """One array [len(ids), ...] if every item's value has the same shape, else a list."""
         ids = [ids] if isinstance(ids, str) else list(ids)
-        if self.spec.kind != "fixed" or self.spec.subject != "media":
+        if self.spec.kind != "fixed" or self.spec.per_caption:
             return [self[item_id] for item_id in ids]
         known = self._items.positions
         positions = np.array([known.get(item_id, -1) for item_id in ids], np.int64)

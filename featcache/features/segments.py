@@ -29,12 +29,15 @@ class ArrayLayout(TypedDict):
 SegmentLayout = dict[str, ArrayLayout]
 
 
-def segment_arrays(keys: Sequence[bytes], rows: Sequence[Fields], ragged: bool) -> Fields:
+def segment_arrays(keys: Sequence[bytes], rows: Sequence[Fields], fixed: bool) -> Fields:
+    """Fixed values are stacked. All else lies end to end, with offsets."""
     arrays: Fields = {KEYS: np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), -1)}
     for name in rows[0]:
         values = [row[name] for row in rows]
-        arrays[name] = np.concatenate(values) if ragged else np.stack(values)
-        if ragged:
+        if fixed and name == "values":
+            arrays[name] = np.stack(values)
+        else:
+            arrays[name] = np.concatenate(values)
             arrays[name + OFFSETS] = np.cumsum([0, *map(len, values)], dtype=np.int64)
     return arrays
 

@@ -67,7 +67,7 @@ class Snapshot:
         return list(self.items.ids)
 
     def item(self, item_id: str) -> Item:
-        """The item's path, span, split, label and captions."""
+        """The item's path, span, split, label, captions and text."""
         if item_id not in self.items.positions:
             raise AbsentError(f"The dataset has no item {item_id!r}.")
         return self.items[self.items.positions[item_id]]
@@ -80,6 +80,8 @@ class Snapshot:
 
     def __getitem__(self, name: str) -> Feature:
         if name not in self.record.bindings:
+            if branches := [each for each in self.features if each.startswith(f"{name}.")]:
+                raise AbsentError(f"{name!r} fans out. Choose from: {', '.join(branches)}.")
             raise AbsentError(unknown("feature", name, self.features) + " Or extract it first.")
         if name not in self._features:
             self._features[name] = self.read(name, self.record.bindings[name])
@@ -87,9 +89,8 @@ class Snapshot:
 
     def read(self, name: str, spec: FeatureSpec) -> Feature:
         """A bound feature, or one that a bound feature was derived from."""
-        fingerprints = self.items.fingerprints(spec.subject)
-        rows = find_rows(self.store, spec, fingerprints, self.record.commits)
-        return Feature(name, spec, self.items, rows)
+        rows = find_rows(self.store, spec, self.items, self.record.commits)
+        return Feature(name, spec, self.items, rows, self.store)
 
     def take_lease(self) -> None:
         """Record that this view is in use. The record's modification time is when that expires."""

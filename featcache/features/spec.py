@@ -1,5 +1,7 @@
 """What a feature is, and the key that follows from it."""
 
+import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal
 
@@ -7,8 +9,18 @@ from pydantic import BaseModel, ConfigDict
 
 from featcache.features.fingerprints import digest_json
 
-Subject = Literal["media", "captions"]  # a row for each item's media, or for each caption
+# What a row is a function of: any of "captions", "id", "media" and "text", joined by "+". With
+# "captions" there is a row for each caption, and otherwise one for each item.
+Subject = str
 Kind = Literal["fixed", "ragged", "text", "transcript"]
+
+
+def subject_of(parts: Iterable[Subject]) -> Subject:
+    return "+".join(sorted({part for subject in parts for part in subject.split("+")}))
+
+
+def per_caption(subject: Subject) -> bool:
+    return "captions" in subject.split("+")
 
 
 class Record(BaseModel):
@@ -18,7 +30,7 @@ class Record(BaseModel):
 
 
 class Checkpoint(Record):
-    """Pretrained weights: what they are, and where they were found."""
+    """What a teacher runs, and where it was found: weights, a table, code or an endpoint."""
 
     digests: dict[str, str]  # by file name
     config: dict[str, Any]
@@ -36,7 +48,8 @@ class Checkpoint(Record):
 class FeatureSpec(Record):
     teacher: str
     versions: dict[str, str]  # of our adapter and of anything else that shapes the values
-    settings: dict[str, Any]  # defaults included, the model's name left out
+    settings: dict[str, Any]  # defaults included
+    options: dict[str, Any] = {}  # the settings that change no value, such as where the model is
     checkpoint: Checkpoint | None = None
     inputs: dict[str, "FeatureSpec"] = {}
     subject: Subject = "media"
@@ -49,7 +62,16 @@ class FeatureSpec(Record):
             "weights": self.checkpoint and self.checkpoint.identity,
             "inputs": {role: spec.key for role, spec in self.inputs.items()},
         }
-        return f"{self.teacher}-{digest_json(identity)[:20]}"
+        label = re.sub(r"\W", "_", self.teacher.rpartition(":")[2], flags=re.ASCII)
+        return f"{label[:40]}-{digest_json(identity)[:20]}"
+
+    @property
+    def per_caption(self) -> bool:
+        return per_caption(self.subject)
+
+    @property
+    def of_media(self) -> bool:
+        return "media" in self.subject.split("+")
 
     @property
     def weights(self) -> Checkpoint:
@@ -68,7 +90,7 @@ class FeatureSpec(Record):
         was, now = old.checkpoint, self.checkpoint
         if was and now and was.identity != now.identity:
             changes.append(
-                f"the files of model {now.name} changed"
+                f"the files of {now.name} changed"
                 if was.name == now.name
                 else f"model changed from {was.name} to {now.name}"
             )

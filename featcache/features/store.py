@@ -80,6 +80,9 @@ class Store:
     def feature_folder(self, key: str) -> Path:
         return self.root / "features" / key
 
+    def constants_path(self, key: str) -> Path:
+        return self.feature_folder(key) / "constants.npz"
+
     def add_feature(self, spec: FeatureSpec) -> None:
         """Record what a feature's folder holds, for readers that have no teacher installed."""
         path = self.feature_folder(spec.key) / "feature.json"

@@ -64,7 +64,7 @@ class FeatureWriter:
         if not valued:
             return []
         keys = [self._rows[i].fingerprint for i in valued]
-        arrays = segment_arrays(keys, list(valued.values()), ragged=self._spec.kind != "fixed")
+        arrays = segment_arrays(keys, list(valued.values()), fixed=self._spec.kind == "fixed")
         path, layout = write_segment(self._folder, f"seg/{commit_id}", arrays)
         sync_tree(path)
         return [layout]

@@ -20,6 +20,7 @@ def extract_flow(
     settings: dict[str, Any] | None = None,
     media: str | None = None,
     name: str | None = None,
+    class_prompt: str | None = None,
     device: str = "auto",
     retry_failed: bool = False,
     force: list[str] | None = None,

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,13 +61,14 @@ def read_frames(
     end_seconds: float | None = None,
 ) -> Frames:
     """Frame i is the one on screen at (i + 0.5) / num_frames of the video, or of the span."""
-    if num_frames < 1 or sampling not in ("uniform", "per_second"):
-        raise InputError("num_frames must be 1 or more, and sampling 'uniform' or 'per_second'.")
+    if num_frames < 1 or sampling not in get_args(SamplingRule):
+        rules = ", ".join(get_args(SamplingRule))
+        raise InputError(f"num_frames must be 1 or more, and sampling one of {rules}.")
     wanted = Sampling(num_frames, sampling, square_pixels)
     span, threads = _span(start_seconds, end_seconds), min(os.cpu_count() or 1, 8)
     request = Request(os.fspath(path), samplings=(wanted,), span=span, threads=threads)
     pieces, outcome = _read(request, Frame)
-    frames = [frame for frame in pieces for _ in range(frame.repeats[wanted])]
+    frames = [frame for frame in pieces for _ in frame.place.indices]
     pixels, times = np.stack([f.pixels for f in frames]), np.array([f.time_seconds for f in frames])
     return Frames(pixels, times, outcome.status.value, outcome.reason)
 

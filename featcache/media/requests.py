@@ -11,13 +11,21 @@ from featcache.features.outcomes import OK, Outcome
 # Part of the key of every feature that reads media. Raise it when decoded output changes.
 DECODER_VERSION = "1"
 
-SamplingRule = Literal["uniform", "per_second"]
+SamplingRule = Literal["uniform", "per_second", "linspace"]
 
 
 class Sampling(NamedTuple):
     num_frames: int
-    rule: SamplingRule = "uniform"
+    rule: SamplingRule | Literal["clip_ends", "pairs"] = "uniform"
     square_pixels: bool = True
+    fps: float = 1.0  # of the rule "pairs", for which `num_frames` is the most
+
+
+class Slots(NamedTuple):
+    """The places that one frame takes among those that a sampling picks."""
+
+    indices: tuple[int, ...]
+    total: int
 
 
 class Span(NamedTuple):
@@ -41,7 +49,13 @@ class Frame(NamedTuple):
 
     pixels: NDArray[np.uint8]  # RGB, (height, width, 3)
     time_seconds: float
-    repeats: dict[Sampling, int]  # how many times each sampling picked it
+    slots: dict[Sampling, Slots]  # for each sampling that picked it
+
+    @property
+    def place(self) -> Slots:
+        """In the one sampling that a reader of frames is given."""
+        (slots,) = self.slots.values()
+        return slots
 
 
 class Sound(NamedTuple):

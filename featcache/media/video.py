@@ -88,9 +88,9 @@ def _likely_timeline(source: Source) -> Timeline:
 def _shown(
     frames: Iterable[av.VideoFrame], picks: Picks, timeline: Timeline, display: Display
 ) -> Generator[Frame, None, None]:
-    for frame, (number, repeats) in zip(frames, picks.items(), strict=True):
-        for square in {sampling.square_pixels for sampling in repeats}:
-            served = {each: n for each, n in repeats.items() if each.square_pixels == square}
+    for frame, (number, slots) in zip(frames, picks.items(), strict=True):
+        for square in {sampling.square_pixels for sampling in slots}:
+            served = {each: at for each, at in slots.items() if each.square_pixels == square}
             yield Frame(display.show(frame, square), float(timeline.times_seconds[number]), served)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from featcache.errors import InputError, unknown
 from featcache.features.spec import FeatureSpec
 from featcache.teachers.base import Teacher
 from featcache.teachers.clip import Clip
@@ -17,6 +18,12 @@ TEACHERS: dict[str, type[Teacher[Any]]] = {
 }
 
 
+def find_teacher(name: str, what: str = "teacher") -> type[Teacher[Any]]:
+    if name not in TEACHERS:
+        raise InputError(unknown(what, name, TEACHERS))
+    return TEACHERS[name]
+
+
 def teacher_of(spec: FeatureSpec) -> Teacher[Any]:
     teacher = TEACHERS[spec.teacher]
-    return teacher(teacher.settings_type(model=spec.weights.name, **spec.settings))
+    return teacher.of(teacher.settings_type(**spec.options, **spec.settings))

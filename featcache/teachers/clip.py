@@ -8,7 +8,7 @@ from pydantic import Field
 
 from featcache.features.spec import Checkpoint, Kind
 from featcache.features.values import Array, Fields
-from featcache.media.requests import Frame, Sampling, SamplingRule
+from featcache.media.requests import Frame, Sampling, SamplingRule, Slots
 from featcache.teachers.base import Cost, Reads, Runner, Splitter, Unit, transformer_flops
 from featcache.teachers.clip_base import ClipModelSettings, ClipTeacher
 
@@ -64,7 +64,7 @@ class _ClipRunner(Runner, Splitter):
 
     def feed(self, piece: Frame) -> Iterable[Unit]:
         staged = self._tower.resize.stage(piece.pixels, self._device)
-        return [Unit(staged, staged.nbytes, (piece.time_seconds, sum(piece.repeats.values())))]
+        return [Unit(staged, staged.nbytes, (piece.time_seconds, len(piece.place.indices)))]
 
     def encode(self, batch: Sequence[Any]) -> Sequence[Array]:
         return list(self._tower(self._tower.resize.batch(batch, self._device)).cpu().numpy())
@@ -78,5 +78,5 @@ class _ClipRunner(Runner, Splitter):
         y, x = np.mgrid[:240, :320]
         rings = (x - 120) ** 2 + (y - 100) ** 2
         picture = np.stack([rings // 90 % 256, (x // 40 + y // 30) % 2 * 200, (x + 2 * y) // 4], -1)
-        (unit,) = self.feed(Frame(picture.astype(np.uint8), 0.0, {}))
+        (unit,) = self.feed(Frame(picture.astype(np.uint8), 0.0, {Sampling(1): Slots((0,), 1)}))
         return np.stack(self.encode([unit.data]))

@@ -5,14 +5,14 @@ from typing import TypeVar
 from featcache.backbones.checkpoints import Resolver
 from featcache.backbones.clip_files import DEFAULT_MODEL, is_plain, locate_clip
 from featcache.features.spec import Checkpoint
-from featcache.teachers.base import Assurance, Teacher, TeacherSettings
+from featcache.teachers.base import Assurance, Location, Teacher, TeacherSettings
 
 # OpenAI's ViT-B/32, whose bfloat16 path `benchmarks/clip_fidelity.py` measures.
 _MEASURED_WEIGHTS = "a06779821224fd540392bfe0bfc5d28d"
 
 
 class ClipModelSettings(TeacherSettings):
-    model: str = DEFAULT_MODEL
+    model: Location = DEFAULT_MODEL
 
 
 S = TypeVar("S", bound=ClipModelSettings)

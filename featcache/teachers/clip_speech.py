@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from featcache.features.spec import Checkpoint
-from featcache.features.values import Transcript
-from featcache.teachers.base import Reads, Runner, Unit
+from featcache.teachers.base import Given, Reads, Runner, Unit
 from featcache.teachers.clip_text import ClipText, TextRunner
 
 if TYPE_CHECKING:
@@ -26,9 +25,9 @@ class ClipSpeech(ClipText):
 class _SpeechRunner(TextRunner):
     """Nothing is cut: a long transcript is encoded in passages, averaged by their length."""
 
-    def feed(self, piece: dict[str, Transcript]) -> Iterable[Unit]:
+    def feed(self, piece: Given) -> Iterable[Unit]:
         passages: list[tuple[str, int]] = []
-        for text, tokens in self._fitting(s.text for s in piece["whisper"].segments):
+        for text, tokens in self._fitting(s.text for s in piece.features["whisper"].segments):
             if passages and passages[-1][1] + tokens <= self.tower.max_tokens:
                 before, count = passages.pop()
                 text, tokens = f"{before} {text}", count + tokens

@@ -69,7 +69,7 @@ class TextRunner(Runner, Splitter):
         return self
 
     def feed(self, piece: Any) -> Iterable[Unit]:
-        return [Unit(piece, len(piece), 1)]
+        return [Unit(piece.caption, len(piece.caption), 1)]
 
     def encode(self, batch: Sequence[str]) -> Sequence[Array]:
         return list(self.tower.pooled(batch)) if self._pooled else self.tower.tokens(batch)

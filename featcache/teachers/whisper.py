@@ -20,6 +20,7 @@ from featcache.media.requests import Sound
 from featcache.teachers.base import (
     Assurance,
     Cost,
+    Location,
     Reads,
     Runner,
     Splitter,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class WhisperSettings(TeacherSettings):
-    model: str = "small"
+    model: Location = "small"
     language: str = "auto"
     task: Literal["transcribe", "translate"] = "transcribe"
     vad: bool = True
