@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from featcache import InputError
-from featcache.datasets import load_dataset
+from featcache.datasets import Item, load_dataset
 
 CLEAN = (
     'id,caption,split,start,end\n007,"a dog, wet",test,1.5,4\n007,café,test,1.5,4\n'
@@ -34,8 +34,8 @@ def load(folder, content, name="m.csv"):
 
 def test_a_manifest_gives_one_item_an_id(folder):
     assert load(folder, CLEAN) == [
-        ("007", str(folder / "007.mp4"), 1.5, 4.0, "test", None, ("a dog, wet", "café")),
-        ("-abc", str(folder / "-abc.WAV"), None, None, "train", None, ("NA",)),
+        Item("007", str(folder / "007.mp4"), 1.5, 4.0, "test", None, ("a dog, wet", "café")),
+        Item("-abc", str(folder / "-abc.WAV"), None, None, "train", None, ("NA",)),
     ]
 
 
@@ -77,7 +77,7 @@ def test_every_format_gives_the_same_items(folder):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("video,caption\n007,x\n", "row 1: no header row with an 'id'"),
+        ("video,caption\n007,x\n", "row 1: no header row names 'id'"),
         ("id,caption\n007,a dog, wet\n", "row 2: more cells"),
         ('id,caption\n007,"open\n-abc,x\n', "row 2: unexpected end"),
         ("id,caption\n007,x\n,y\n", "row 3: the id is empty"),
@@ -90,6 +90,9 @@ def test_every_format_gives_the_same_items(folder):
         ("id,start,end\n007,5,2\n", "row 2: end .2. must come after"),
         ("id\n7\n", "row 2: .*leading zeros"),
         ("id\n#NAME?\n", "row 2: .*formula"),
+        ("id,target_id\n007,\nq,08\n", "row 3: target_id '08' names no item"),
+        ("id,target_id\n007,007\n", "row 2: id '007' is its own target_id"),
+        ("id,Target ID\n007,-abc\n", "'target id' would be ignored"),
         ("id,caption\n", "lists no items"),
         (CLEAN.encode("cp1252"), "row 3: this is not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
@@ -98,6 +101,26 @@ def test_every_format_gives_the_same_items(folder):
 def test_a_bad_manifest_is_refused_by_file_row_and_cause(folder, content, message):
     with pytest.raises(InputError, match=rf"m\.csv.*{message}"):
         load(folder, content)
+
+
+def test_a_query_has_its_text_and_may_come_before_its_target(folder):
+    query, target = load(folder, "id,path,text,target_id,target\nq,007.mp4,at night,-abc,3\n-abc\n")
+    assert query == Item("q", str(folder / "007.mp4"), text="at night", target_id="-abc")
+    assert target == Item("-abc", str(folder / "-abc.WAV"))
+
+
+def test_a_class_prompt_is_the_last_caption_of_each_labelled_item(folder):
+    (folder / "m.csv").write_text("id,caption,label\n007,wet,{dog}\n-abc,dry,\n")
+    items = load_dataset(folder / "m.csv", class_prompt="{0} a {label}, {label}!").items
+    assert [item.captions for item in items] == [("wet", "{0} a {dog}, {dog}!"), ("dry",)]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "message"), [("a {class}", "has no {label}"), ("", "has no"), ("{label}", "labels")]
+)
+def test_a_class_prompt_needs_its_placeholder_and_labels(folder, prompt, message):
+    with pytest.raises(InputError, match=message):
+        load_dataset(folder, class_prompt=prompt)
 
 
 def test_an_id_that_fits_two_files_is_refused(folder):

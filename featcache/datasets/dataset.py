@@ -15,6 +15,8 @@ class Item(NamedTuple):
     split: str | None = None
     label: str | None = None
     captions: tuple[str, ...] = ()
+    text: str | None = None  # the item's own text for a prompt, such as a composed query's edit
+    target_id: str | None = None  # makes the item a query, which that item answers
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,4 @@ class Dataset:
     name: str
     source: Path
     items: list[Item]
+    notes: tuple[str, ...] = ()  # what the user should know, such as a split that is absent

@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from featcache.datasets.folder import media_files
+from featcache.datasets.folder import find_files
 
 
 class MediaFolder:
@@ -18,13 +18,13 @@ class MediaFolder:
     def by_path(self, written: str) -> str:
         """The file at `written`, which may have been typed on Windows or macOS."""
         slashed = written.replace("\\", "/")
-        forms = (written, _composed(slashed), unicodedata.normalize("NFD", slashed))
+        forms = (written, composed(slashed), unicodedata.normalize("NFD", slashed))
         paths = [os.path.normpath(os.path.join(self._root, os.path.expanduser(f))) for f in forms]
         return next(filter(os.path.lexists, paths), paths[0])
 
     def by_id(self, item_id: str) -> str:
         """`<id>` or `<id>.<extension>` in the folder, or else the one such file below it."""
-        name = _composed(item_id.replace("\\", "/"))
+        name = composed(item_id.replace("\\", "/"))
         by_relative_path, by_name = self._files
         found = by_relative_path.get(name) or by_name.get(name, [])
         if len(found) > 1:
@@ -42,8 +42,8 @@ class MediaFolder:
     @cached_property
     def _files(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         by_relative_path, by_name = defaultdict(list), defaultdict(list)
-        for relative, path in media_files(self._root):
-            whole = _composed(relative)
+        for relative, path in find_files(self._root):
+            whole = composed(relative)
             for form in (whole, whole.rpartition(".")[0]):
                 by_relative_path[form].append(path)
                 if "/" in form:
@@ -60,5 +60,5 @@ class MediaFolder:
         }
 
 
-def _composed(text: str) -> str:
+def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)

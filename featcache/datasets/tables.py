@@ -22,9 +22,14 @@ def row_error(path: Path, number: int, cause: str) -> InputError:
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return decode(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decode(path: Path, content: bytes) -> str:
+    try:
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         number = error.object.count(b"\n", 0, error.start) + 1
         cause = "this is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8')."
@@ -66,11 +71,15 @@ def _find_header(path: Path, text: str, key: str) -> tuple[int, str]:
     if "\0" in text[:100]:
         raise row_error(path, 1, "this is not UTF-8 text. Save it as UTF-8.")
     first = next(iter(text[:1000].strip().splitlines()), "")
-    raise row_error(path, 1, f"no header row with an {key!r} column. The file starts {first!r}.")
+    raise row_error(path, 1, f"no header row names {key!r}. The file starts {first!r}.")
 
 
 def _delimited(path: Path, key: str) -> Iterator[Row]:
-    text = read_text(path)
+    return delimited_rows(path, read_text(path), key)
+
+
+def delimited_rows(path: Path, text: str, key: str) -> Iterator[Row]:
+    """`read_rows` for text that was unpacked from `path`."""
     skipped, delimiter = _find_header(path, text, key)
     lines = list(io.StringIO(text, newline=None))[skipped:]
     records = _records(path, lines, skipped, delimiter)
