@@ -4,13 +4,24 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from featcache.custom import Sample, feature
 from featcache.errors import AbsentError, FeatcacheError, InputError, StoreError
 
 if TYPE_CHECKING:
     from featcache.api import extract, plan
     from featcache.features.snapshot import open_snapshot as open
 
-__all__ = ["AbsentError", "FeatcacheError", "InputError", "StoreError", "extract", "open", "plan"]
+__all__ = [
+    "AbsentError",
+    "FeatcacheError",
+    "InputError",
+    "Sample",
+    "StoreError",
+    "extract",
+    "feature",
+    "open",
+    "plan",
+]
 
 # The libraries read these as they are imported, and report usage to their makers without them.
 for _name, _value in {

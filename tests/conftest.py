@@ -1,3 +1,5 @@
+import functools
+import importlib
 import os
 import shutil
 from pathlib import Path
@@ -49,6 +51,20 @@ def real_weights():
         return name
 
     return present
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """From a family's name to a small checkpoint of it, with random weights."""
+
+    @functools.cache
+    def checkpoint(family):
+        module = importlib.import_module(
+            f"tests.models.{'audio' if family in ('ast', 'clap') else family}"
+        )
+        return getattr(module, f"save_{family}")(tmp_path_factory.mktemp(family))
+
+    return checkpoint
 
 
 @pytest.fixture(scope="session")

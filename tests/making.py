@@ -37,6 +37,17 @@ def tone(seconds, rate=16000, hertz=440):
     return (0.4 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)).astype("f4")
 
 
+def noise(seconds, rate=16000, seed=0):
+    """Its loudness and pitch wander, so that no two stretches are alike."""
+    random, steps = np.random.default_rng(seed), np.arange(round(seconds * rate))
+    loudness, hertz = (
+        np.interp(steps, np.arange(0, len(steps) + rate, rate // 2), knots)
+        for knots in random.uniform(0.02, 1, (2, len(range(0, len(steps) + rate, rate // 2))))
+    )
+    whistle = np.sin(2 * np.pi * np.cumsum(3000 * hertz) / rate)
+    return (loudness**2 * (0.1 * random.standard_normal(len(steps)) + 0.3 * whistle)).astype("f4")
+
+
 def write_video(
     path,
     seed=0,

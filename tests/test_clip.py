@@ -113,6 +113,60 @@ def test_token_states_end_in_the_pooled_vector(extract, store, tmp_path, tiny_cl
     assert worst_error(np.stack([each[-1] for each in tokens]), pooled) < 1e-4
 
 
+@torch.inference_mode()
+def test_later_blocks_can_be_run_from_the_stored_tokens(extract, store, tmp_path, tiny_clip):
+    model = open_clip.create_model(f"local-dir:{tiny_clip}").eval()
+    manifest = manifest_of(tmp_path, write_video(tmp_path / "a.mp4"))
+    extract(manifest, "clip,clip_text", {"clip.block": -1, "clip_text.block": 1})
+    frames, texts = (featcache.open(store)[name] for name in ("clip", "clip_text"))
+
+    def finish_frames(tokens):
+        x = model.visual.transformer.resblocks[1](torch.from_numpy(tokens).float())
+        return (model.visual.ln_post(x[:, 0]) @ model.visual.proj).numpy()
+
+    assert frames.fields("x")["tokens"].shape == (12, 17, 64)
+    assert worst_error(finish_frames(frames.fields("x")["tokens"]), frames["x"]) < 1e-4
+    padding = model.encode_image(torch.zeros(1, 3, 64, 64), normalize=False).numpy()
+    assert np.allclose(frames.constants["padding_values"], padding, atol=1e-4)
+    assert np.allclose(finish_frames(frames.constants["padding_tokens"][None]), padding, atol=1e-4)
+    for fields, ids in zip(texts.fields("x"), open_clip.tokenize(CAPTIONS), strict=True):
+        count, x = len(fields["tokens"]), torch.from_numpy(fields["tokens"]).float()[None]
+        assert fields["token_ids"].tolist() == ids[: ids.argmax() + 1].tolist()
+        x = model.transformer.resblocks[1](x, attn_mask=model.attn_mask[:count, :count])
+        pooled = model.ln_final(x[0, -1]) @ model.text_projection
+        assert worst_error(pooled.numpy(), fields["values"]) < 1e-4
+    with pytest.raises(InputError, match="has blocks 0 to 1"):
+        extract(manifest, "clip", {"clip.block": 2})
+
+
+@torch.inference_mode()
+def test_speech_tokens_are_padded_as_save_pads_them(demo_store, store, tiny_clip):
+    model = open_clip.create_model(f"local-dir:{tiny_clip}").eval()
+
+    def states(ids):
+        x = model.token_embedding(ids) + model.positional_embedding[:32]
+        x = model.transformer(x, attn_mask=model.attn_mask[:32, :32])
+        return (model.ln_final(x) @ model.text_projection)[0].numpy()
+
+    shutil.copytree(demo_store, store)
+    chosen = {"model": tiny_clip, "output": "tokens", "context_length": 32, "padded": True}
+    featcache.extract(DEMO, store, "clip_speech", settings={"clip_speech": chosen})
+    data = featcache.open(store)
+    speech, texts = (
+        data["clip_speech"],
+        {i: data["whisper"][i].text for i in ("friday.mp4", "nasa_13013.mp4")},
+    )
+    for item, text in texts.items():
+        ids = open_clip.tokenize([text], 32)
+        assert speech.fields(item)["token_ids"].tolist() == ids[0].tolist()
+        assert worst_error(speech[item], states(ids)) < 1e-3
+    assert np.allclose(speech.constants["absent_values"], states(0 * ids), atol=1e-4)
+    chosen["min_characters"] = min(map(len, texts.values())) + 1
+    featcache.extract(DEMO, store, "clip_speech", settings={"clip_speech": chosen})
+    statuses = map(featcache.open(store)["clip_speech"].status, texts)
+    assert sorted(statuses) == ["no_speech", "ok"]
+
+
 @given(st.integers(20, 400), st.integers(20, 400))
 def test_both_resizing_paths_match_pillow(height, width):
     pixels = np.random.default_rng(height).integers(50, 200, (height, width, 3), np.uint8)
@@ -151,11 +205,14 @@ def test_a_reduced_precision_that_misses_on_real_items_falls_back(extract, clips
     def load(compute):
         return teacher_of(spec).load(spec.weights, compute)
 
-    exact, coarse = np.stack(load(compute.exact).encode(CAPTIONS)), load(compute.exact)
-    coarse.encode = lambda batch: list(exact.round(1))
+    def values(runner):
+        return np.stack([output["values"] for output in runner.encode(CAPTIONS)])
+
+    exact, coarse = values(load(compute.exact)), load(compute.exact)
+    coarse.encode = lambda batch: [{"values": row} for row in exact.round(1)]
     lenient, strict = (AuditedRunner("test", coarse, load, compute, error) for error in (0.1, 1e-5))
-    assert np.array_equal(lenient.encode(CAPTIONS), exact.round(1))
-    assert np.array_equal(strict.encode(CAPTIONS), exact)
+    assert np.array_equal(values(lenient), exact.round(1))
+    assert np.array_equal(values(strict), exact)
 
 
 def test_weights_that_are_incomplete_or_swapped_are_refused(extract, clips, store, tmp_path):

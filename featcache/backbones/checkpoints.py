@@ -120,19 +120,26 @@ class Resolver:
         return self._resolved[family, name]
 
     def _digest(self, name: str, located: Located) -> Checkpoint:
-        hashes = self._store.file_hashes(located.paths[0])
-        hashes.look_up(map(str, located.paths))
-        for fault in hashes.faults.values():
-            raise InputError(f"Cannot read the model {name}. {fault}")
-        self._unsaved.append(hashes.remember)
+        digests = zip(located.paths, self.digests(name, located.paths), strict=True)
         return Checkpoint(
-            digests={path.name: hashes.digests[str(path)][1].hex() for path in located.paths},
+            digests={path.name: digest for path, digest in digests},
             config=json.loads(json.dumps(located.config)),  # as it will come back from the store
             name=located.files.location if os.path.isdir(name) else name,
             location=located.files.location,
             revision=located.files.revision,
             size_bytes=sum(path.stat().st_size for path in located.paths),
         )
+
+    def digests(self, name: str, paths: list[Path]) -> list[str]:
+        """Of the files of the model `name`, which are read only if they have changed."""
+        if not paths:
+            return []
+        hashes = self._store.file_hashes(paths[0])
+        hashes.look_up(map(str, paths))
+        for fault in hashes.faults.values():
+            raise InputError(f"Cannot read the model {name}. {fault}")
+        self._unsaved.append(hashes.remember)
+        return [hashes.digests[str(path)][1].hex() for path in paths]
 
     def remember(self) -> None:
         while self._unsaved:

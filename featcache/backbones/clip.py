@@ -1,31 +1,46 @@
 """CLIP's two towers. The plain ViT family runs on our layers; the rest run in open_clip."""
 
 import importlib.util
-import itertools
 import runpy
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from featcache.backbones.checkpoints import fetch
+from featcache.backbones.blocks import Block, by_length
 from featcache.backbones.clip_files import is_plain
 from featcache.backbones.compute import Compute
-from featcache.backbones.layers import Block, Linear, Mlp, Norm, PixelLinear, constant
+from featcache.backbones.layers import Linear, Mlp, Norm, PixelLinear, constant, rows_of
 from featcache.backbones.resize import Resize
 from featcache.backbones.weights import Weights
 from featcache.features.spec import Checkpoint
-from featcache.features.values import Array
+from featcache.features.values import Fields
 
 
 class ImageTower(Protocol):
     resize: Resize
 
-    def __call__(self, pixels: Tensor) -> Tensor:
-        """uint8 (frames, height, width, 3) to float32 (frames, dim), not normalised."""
+    def embed(self, pixels: Tensor) -> Tensor:
+        """uint8 (frames, height, width, 3) to what `run` takes."""
+
+    def blank(self) -> Tensor:
+        """The same for one frame that is zero after normalisation."""
+
+    def run(self, embedded: Tensor, block: int | None = None) -> list[Fields]:
+        """For each frame, float32 "values" (dim,) and the "tokens" that enter `block`."""
+
+
+class TextForm(NamedTuple):
+    pooled: bool = True  # else the projected state of each token, with the start and end marks
+    context_length: int | None = None  # if shorter than the model's
+    padded: bool = False  # with id 0, to the context's length
+    block: int | None = None
+
+
+WHOLE_POOLED = TextForm()
 
 
 class TextTower(Protocol):
@@ -33,18 +48,14 @@ class TextTower(Protocol):
 
     def count_tokens(self, text: str) -> int: ...
 
-    def pooled(self, texts: Sequence[str]) -> Array:
-        """float32 (texts, dim), not normalised. A text is cut at `max_tokens`."""
-
-    def tokens(self, texts: Sequence[str]) -> list[Array]:
-        """For each text, the projected state of each token, with the start and end marks."""
+    def encode(self, texts: Sequence[str], form: TextForm = WHOLE_POOLED) -> list[Fields]:
+        """For each text, cut to the context: float32 "values", not normalised; and from a plain
+        CLIP, "token_ids" and the "tokens" that enter the form's block."""
 
 
 def load_image_tower(checkpoint: Checkpoint, compute: Compute) -> ImageTower:
     if is_plain(checkpoint.config):
-        return VisionTransformer(
-            Weights.load(fetch(checkpoint).values()), checkpoint.config, compute
-        )
+        return VisionTransformer(Weights.of(checkpoint), checkpoint.config, compute)
     from featcache.backbones.open_clip_towers import OpenClipImageTower
 
     return OpenClipImageTower(checkpoint, compute)
@@ -52,7 +63,7 @@ def load_image_tower(checkpoint: Checkpoint, compute: Compute) -> ImageTower:
 
 def load_text_tower(checkpoint: Checkpoint, compute: Compute) -> TextTower:
     if is_plain(checkpoint.config):
-        return TextTransformer(Weights.load(fetch(checkpoint).values()), checkpoint.config, compute)
+        return TextTransformer(Weights.of(checkpoint), checkpoint.config, compute)
     from featcache.backbones.open_clip_towers import OpenClipTextTower
 
     return OpenClipTextTower(checkpoint, compute)
@@ -113,17 +124,25 @@ class VisionTransformer:
         self._last_norm = Norm(weights.under("ln_post"), compute)
         self._project = Linear(weights["proj"].T, None, compute.in_float32)
 
-    def __call__(self, pixels: Tensor) -> Tensor:
+    def embed(self, pixels: Tensor) -> Tensor:
         count, side = len(pixels), self._patch
         rows, columns = pixels.shape[1] // side, pixels.shape[2] // side
         grid = pixels[:, : rows * side, : columns * side].reshape(count, rows, side, columns, -1)
         patches = grid.transpose(2, 3).reshape(count, rows * columns, -1)
-        tokens = self._embed(patches).add_(self._positions)
-        x = self._first_norm(torch.cat([self._class_token.expand(count, 1, -1), tokens], dim=1))
-        for block in self._blocks[:-1]:
-            x = block(x)
-        x = self._blocks[-1](x, only=slice(0, 1))  # nothing reads the other tokens again
-        return self._project(self._last_norm(x[:, 0]))
+        return self._embed(patches).add_(self._positions)
+
+    def blank(self) -> Tensor:
+        return self._positions[None]
+
+    def run(self, embedded: Tensor, block: int | None = None) -> list[Fields]:
+        x = torch.cat([self._class_token.expand(len(embedded), 1, -1), embedded], dim=1)
+        x, arrays = self._first_norm(x), {}
+        for number, layer in enumerate(self._blocks):
+            if number == block:
+                arrays["tokens"] = x.clone()
+            # After the last block nothing reads the other tokens again.
+            x = layer(x, only=slice(1 if layer is self._blocks[-1] else None))
+        return rows_of({"values": self._project(self._last_norm(x[:, 0])), **arrays})
 
 
 @cache
@@ -150,23 +169,23 @@ class TextTransformer:
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode(text))
 
-    def pooled(self, texts: Sequence[str]) -> Array:
-        return torch.cat(self._states(texts, slice(-1, None))).cpu().numpy()
-
-    def tokens(self, texts: Sequence[str]) -> list[Array]:
-        return [states.cpu().numpy() for states in self._states(texts, slice(None))]
-
-    def _states(self, texts: Sequence[str], only: slice) -> list[Tensor]:
-        """Texts of one length run together, so nothing is ever padded."""
+    def encode(self, texts: Sequence[str], form: TextForm = WHOLE_POOLED) -> list[Fields]:
         start, end = self._tokenizer.sot_token_id, self._tokenizer.eot_token_id
-        ids = [[start, *self._tokenizer.encode(text)[: self.max_tokens], end] for text in texts]
-        by_length = sorted(range(len(ids)), key=lambda index: len(ids[index]))
-        states: dict[int, Tensor] = {}
-        for length, members in itertools.groupby(by_length, lambda index: len(ids[index])):
-            group = list(members)
-            x = self._vocabulary[torch.tensor([ids[index] for index in group], device=self._device)]
-            x += self._positions[:length]
-            for block in self._blocks:
+        length = form.context_length or len(self._positions)
+        ids = [[start, *self._tokenizer.encode(text)[: length - 2], end] for text in texts]
+        if form.padded:
+            ids = [each + [0] * (length - len(each)) for each in ids]
+        return self.encode_ids(ids, form)
+
+    def encode_ids(self, ids: Sequence[Sequence[int]], form: TextForm) -> list[Fields]:
+        def run(batch: Tensor) -> list[Fields]:
+            x = self._vocabulary[batch].add_(self._positions[: batch.shape[1]])
+            arrays = {"token_ids": batch.int()}
+            for number, block in enumerate(self._blocks):
+                if number == form.block:
+                    arrays["tokens"] = x.clone()
                 x = block(x, causal=True)
-            states.update(zip(group, self._project(self._last_norm(x[:, only])), strict=True))
-        return [states[index] for index in range(len(ids))]
+            arrays["values"] = self._project(self._last_norm(x[:, -1] if form.pooled else x))
+            return rows_of(arrays)
+
+        return by_length(ids, run, self._device)

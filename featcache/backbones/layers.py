@@ -1,6 +1,6 @@
-"""The pre-norm transformer block that CLIP and Whisper share, for inference only."""
+"""The layers that our networks share, for inference only."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Literal
 
 import torch
@@ -9,14 +9,13 @@ from torch import Tensor
 
 from featcache.backbones.compute import Compute
 from featcache.backbones.weights import Weights
+from featcache.features.values import Fields
 
 Activation = Literal["none", "gelu", "swish"]
 
 _ACTIVATIONS = {"none": lambda x: x, "gelu": F.gelu, "swish": F.silu}
 _QUICK_GELU = 1.702  # QuickGELU(x) = swish(1.702 x) / 1.702
 _LOW_DIGIT = 254  # a remainder of at most a half becomes at most 127
-_LONG_KEYS = 128
-_SCORES_AT_ONCE = 2**19  # attention scores that fit in a core's cache
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
     "AVX2",
     "AVX512",
@@ -26,6 +25,12 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
 def constant(tensor: Tensor, compute: Compute) -> Tensor:
     """A float32 copy on the device, which does not keep the checkpoint's file mapped."""
     return tensor.to(compute.device, torch.float32, copy=compute.resident)
+
+
+def rows_of(arrays: Mapping[str, Tensor]) -> list[Fields]:
+    """From batches by name to the named arrays of each of their rows."""
+    columns = [tensor.cpu().numpy() for tensor in arrays.values()]
+    return [dict(zip(arrays, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 class Linear:
@@ -106,11 +111,12 @@ class PixelLinear:
 
 
 class Norm:
-    def __init__(self, weights: Weights, compute: Compute) -> None:
+    def __init__(self, weights: Weights, compute: Compute, eps: float = 1e-5) -> None:
         self._weight, self._bias = (constant(weights[n], compute) for n in ("weight", "bias"))
+        self._eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x, self._weight.shape, self._weight, self._bias)
+        return F.layer_norm(x, self._weight.shape, self._weight, self._bias, self._eps)
 
 
 class Mlp:
@@ -128,52 +134,15 @@ class Mlp:
         return self._down(self._up(x))
 
 
-def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
-    """(batch, tokens, parts * width) to `parts` views of (batch, heads, tokens, head width)."""
-    return torch.unbind(x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4))
+class Patches:
+    """A one-channel convolution as a float32 matrix product: (batch, rows, columns) to tokens."""
 
+    def __init__(self, weights: Weights, strides: tuple[int, int], compute: Compute) -> None:
+        kernel = weights["weight"]
+        self._size, self._strides = kernel.shape[2:], strides
+        self._embed = Linear(kernel.flatten(1), weights.get("bias"), compute.in_float32)
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, causal: bool = False, exact_scores: bool = False
-) -> Tensor:
-    """(batch, heads, tokens, head width) each; returns (batch, query tokens, width)."""
-    if query.dtype != torch.bfloat16 or causal:
-        mixed = F.scaled_dot_product_attention(query, key, value, is_causal=causal)
-        return mixed.transpose(1, 2).flatten(2)
-    # On a CPU, torch's fused kernel takes two to four times as long in bfloat16.
-    batch, heads, tokens, width = query.shape
-    score_type = torch.float32 if exact_scores else query.dtype
-    query, key = (
-        x.to(score_type, memory_format=torch.contiguous_format).flatten(0, 1) for x in (query, key)
-    )
-    value, unused = value.flatten(0, 1), query.new_empty(())
-    softmax_type = torch.float32 if key.shape[1] < _LONG_KEYS else None  # faster on short rows
-    mixed = value.new_empty(query.shape)
-    step = max(1, _SCORES_AT_ONCE // (tokens * key.shape[1]))
-    if key.shape[1] >= _LONG_KEYS:  # row by row, or the batch's size would change the rounding
-        step = min(step, heads)
-    for first in range(0, batch * heads, step):
-        part = slice(first, first + step)
-        scores = torch.baddbmm(unused, query[part], key[part].mT, beta=0, alpha=width**-0.5)
-        weights = scores.softmax(-1, dtype=softmax_type).to(value.dtype)
-        torch.bmm(weights, value[part], out=mixed[part])
-    return mixed.view(batch, heads, tokens, width).transpose(1, 2).flatten(2)
-
-
-@dataclass(frozen=True)
-class Block:
-    heads: int
-    attention_norm: Norm
-    qkv: Linear
-    attention_out: Linear
-    mlp_norm: Norm
-    mlp: Mlp
-    exact_scores: bool = False
-
-    def __call__(self, x: Tensor, causal: bool = False, only: slice = slice(None)) -> Tensor:
-        """Updates float32 (batch, tokens, width) in place and returns the tokens `only` of it."""
-        query, key, value = split_heads(self.qkv(self.attention_norm(x)), 3, self.heads)
-        x = x[:, only]
-        x += self.attention_out(attend(query[:, :, only], key, value, causal, self.exact_scores))
-        x += self.mlp(self.mlp_norm(x))
-        return x
+    def __call__(self, x: Tensor) -> Tensor:
+        for axis in (0, 1):
+            x = x.unfold(axis + 1, self._size[axis], self._strides[axis])
+        return self._embed(x.flatten(3).flatten(1, 2))

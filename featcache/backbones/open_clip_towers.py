@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from featcache.backbones.checkpoints import fetch
-from featcache.backbones.clip import normaliser, resize_for
+from featcache.backbones.clip import WHOLE_POOLED, TextForm, normaliser, resize_for
 from featcache.backbones.compute import Compute
+from featcache.backbones.layers import rows_of
 from featcache.errors import InputError
 from featcache.features.spec import Checkpoint
-from featcache.features.values import Array
+from featcache.features.values import Fields
 
 
 def _lay_out(checkpoint: Checkpoint, folder: str) -> str:
@@ -50,17 +51,21 @@ class OpenClipImageTower:
         self._compute, self._normalise = compute, normaliser(checkpoint.config, compute.device)
         self.resize = resize_for(checkpoint.config, self._model.visual.image_size)
 
-    def __call__(self, pixels: Tensor) -> Tensor:
-        images = self._normalise(pixels).permute(0, 3, 1, 2)
+    def embed(self, pixels: Tensor) -> Tensor:
+        return self._normalise(pixels).permute(0, 3, 1, 2)
+
+    def blank(self) -> Tensor:
+        return torch.zeros(1, 3, self.resize.height, self.resize.width, device=self._compute.device)
+
+    def run(self, embedded: Tensor, block: int | None = None) -> list[Fields]:
         with _autocast(self._compute):
-            embeddings: Tensor = self._model.encode_image(images, normalize=False)
-        return embeddings.float()
+            return rows_of({"values": self._model.encode_image(embedded, normalize=False).float()})
 
 
 class OpenClipTextTower:
     def __init__(self, checkpoint: Checkpoint, compute: Compute) -> None:
         text = checkpoint.config["model_cfg"]["text_cfg"]
-        self._compute, self._name = compute, checkpoint.name
+        self._compute = compute
         length = text.get("context_length", 77)
         with tempfile.TemporaryDirectory() as folder:
             name = _lay_out(checkpoint, folder)
@@ -79,12 +84,9 @@ class OpenClipTextTower:
         with self._tokenizing:
             return len(self._tokenizer.encode(text, add_special_tokens=False))
 
-    def pooled(self, texts: Sequence[str]) -> Array:
+    def encode(self, texts: Sequence[str], form: TextForm = WHOLE_POOLED) -> list[Fields]:
+        assert form == WHOLE_POOLED
         with self._tokenizing:
             ids = self._tokenizer(list(texts)).to(self._compute.device)
         with _autocast(self._compute):
-            embeddings: Tensor = self._model.encode_text(ids, normalize=False)
-        return embeddings.float().cpu().numpy()
-
-    def tokens(self, texts: Sequence[str]) -> list[Array]:
-        raise InputError(f"output=tokens needs a CLIP with a plain ViT, which {self._name} is not.")
+            return rows_of({"values": self._model.encode_text(ids, normalize=False).float()})

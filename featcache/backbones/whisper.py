@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from tokenizers.decoders import ByteLevel
 from torch import Tensor
-from transformers.audio_utils import mel_filter_bank
 
+from featcache.backbones.blocks import Block, attend, split_heads
 from featcache.backbones.checkpoints import fetch
 from featcache.backbones.compute import Compute
-from featcache.backbones.layers import Block, Linear, Mlp, Norm, attend, constant, split_heads
+from featcache.backbones.filterbanks import MelPower
+from featcache.backbones.layers import Linear, Mlp, Norm, constant
 from featcache.backbones.speech_windows import SAMPLE_RATE, WINDOW_SAMPLES
 from featcache.backbones.weights import Weights
 from featcache.features.spec import Checkpoint
@@ -42,17 +43,8 @@ def _block(layer: Weights, heads: int, compute: Compute) -> Block:
 
 class Encoder:
     def __init__(self, weights: Weights, config: dict[str, Any], compute: Compute) -> None:
-        bank = mel_filter_bank(
-            _FFT // 2 + 1,
-            config["num_mel_bins"],
-            0,
-            SAMPLE_RATE / 2,
-            SAMPLE_RATE,
-            "slaney",
-            "slaney",
-        )
-        self._mel_bank = constant(torch.from_numpy(bank), compute)
-        self._hann = torch.hann_window(_FFT, device=compute.device)
+        bins = config["num_mel_bins"]
+        self._mel = MelPower(SAMPLE_RATE, _FFT, _HOP, bins, (0, SAMPLE_RATE / 2), compute)
         # As matrix products, because cuDNN would round a convolution to TF32.
         self._convolutions = [
             Linear(conv["weight"].flatten(1), conv["bias"], compute.in_float32, "gelu")
@@ -67,9 +59,7 @@ class Encoder:
 
     def log_mel(self, samples: Tensor) -> Tensor:
         """(batch, samples) to (batch, frames, bins)."""
-        spectrum = torch.stft(samples, _FFT, _HOP, window=self._hann, return_complex=True)
-        power = torch.view_as_real(spectrum[..., :-1].mT).square().sum(-1)
-        mel = (power @ self._mel_bank).clamp_(min=1e-10).log10_()
+        mel = self._mel(samples)[:, :-1]
         return (torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8) + 4) / 4
 
     def __call__(self, samples: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from featcache.cli.dag import draw_dag
+
 if TYPE_CHECKING:
     from featcache.eval.zero_shot import Evaluation
     from featcache.extraction.preview import Preview
@@ -82,11 +84,20 @@ def print_preview(preview: "Preview") -> None:
         for name, f in preview.features.items()
     ]
     _table(header, rows, range(1, 7))
-    if not preview.stages:
-        say("Nothing to compute.")
-        return
-    say("Stages: " + ", then ".join(" + ".join(names) for names in preview.stages) + ".")
-    say(f"Roughly {_size(preview.estimated_bytes)} and {_duration(preview.estimated_seconds)}.")
+    say()
+    stages = {name: number for number, names in enumerate(preview.stages, 1) for name in names}
+    for line in draw_dag({name: f.reads for name, f in preview.features.items()}, stages):
+        say(line)
+    say()
+    for number, names in enumerate(preview.stages, 1):
+        memory = _size(preview.stage_memory_bytes[number - 1])
+        say(f"Stage {number}: {' + '.join(names)}, in up to {memory} of memory.")
+    roughly = (
+        f"Roughly {_size(preview.estimated_bytes)} and {_duration(preview.estimated_seconds)}."
+    )
+    say(roughly if preview.stages else "Nothing to compute.")
+    for note in preview.notes:
+        say(note)
 
 
 def print_summary(summary: "Summary") -> None:

@@ -30,6 +30,7 @@ def evaluate_zero_shot(data: Snapshot, split: str | None = None) -> Evaluation:
     """By default on the split "test", or on everything if the dataset has no splits."""
     clips, texts = _features(data)
     split, chosen = _split(data, split)
+    chosen &= ~data.items.is_query
     usable = chosen & clips.rows.where(Status.OK)
     owners = data.items.owners("captions")
     if (usable[owners] & texts.rows.where(Status.PENDING)).any():

@@ -9,12 +9,14 @@ import numpy as np
 
 from featcache.extraction.plan import Plan
 from featcache.extraction.runs import past_seconds_per_row
+from featcache.extraction.space import space_warnings
 from featcache.extraction.stages import gpu_memory_bytes, usable_cores
 from featcache.features.outcomes import ABSENT, FAILED, Status
 from featcache.features.spec import FeatureSpec
 from featcache.media.process import DecoderProcess
 from featcache.media.requests import PassingFault, Report, Request, Span
 from featcache.teachers import teacher_of
+from featcache.teachers.base import CAPTIONS_ROLE
 
 # Round figures for a store that has no earlier run to go by.
 _CORE_FLOPS, _GPU_FLOPS = 3e11, 5e13
@@ -25,6 +27,7 @@ _SAMPLE_FILES = 4
 @dataclass(frozen=True)
 class FeaturePreview:
     key: str
+    reads: list[str]  # "frames", "sound", "captions", "text", "id" and the names of features
     compute: int  # counts are of distinct contents
     cached: int
     absent: int
@@ -41,6 +44,8 @@ class Preview:
     missing: int
     features: dict[str, FeaturePreview]
     stages: list[list[str]]
+    stage_memory_bytes: list[int]  # at most
+    notes: list[str]
     estimated_bytes: int
     estimated_seconds: float
 
@@ -50,13 +55,16 @@ def preview(plan: Plan) -> Preview:
     features = {name: _feature(plan, name, spec, past) for name, spec in plan.specs.items()}
     distinct = {feature.key: feature for feature in features.values()}.values()
     seconds = sum(f.estimated_seconds for f in distinct) + _START_SECONDS * len(plan.stages)
+    size_bytes = sum(feature.estimated_bytes for feature in distinct)
     return Preview(
         dataset=plan.history.name,
         items=len(plan.items),
         missing=int((~plan.inventory.available).sum()),
         features=features,
         stages=[plan.names(stage) for stage in plan.stages],
-        estimated_bytes=sum(feature.estimated_bytes for feature in distinct),
+        stage_memory_bytes=[stage.memory_bytes for stage in plan.stages],
+        notes=plan.notes + space_warnings(plan, {f.key: f.estimated_bytes for f in distinct}),
+        estimated_bytes=size_bytes,
         estimated_seconds=round(seconds, 1),
     )
 
@@ -71,6 +79,7 @@ def _feature(plan: Plan, name: str, spec: FeatureSpec, past: dict[str, float]) -
     seconds = past.get(spec.key, cost.flops / rate + decode_seconds / cores)
     return FeaturePreview(
         key=spec.key,
+        reads=_sources(plan, spec),
         compute=count,
         cached=int((kept & work.rows.where(Status.OK)).sum()),
         absent=int((kept & work.rows.where(*ABSENT)).sum()),
@@ -79,6 +88,18 @@ def _feature(plan: Plan, name: str, spec: FeatureSpec, past: dict[str, float]) -
         estimated_bytes=round(count * cost.stored_bytes),
         estimated_seconds=round(count * seconds, 1),
     )
+
+
+def _sources(plan: Plan, spec: FeatureSpec) -> list[str]:
+    reads, names = teacher_of(spec).reads, {s.key: n for n, s in reversed(plan.specs.items())}
+    own = {
+        "frames": reads.frames,
+        "sound": reads.sample_rate,
+        "captions": reads.captions and CAPTIONS_ROLE not in spec.inputs,
+        "text": reads.text,
+        "id": reads.id,
+    }
+    return [*filter(own.get, own), *(names[read.key] for read in spec.inputs.values())]
 
 
 def reasons(plan: Plan, name: str, spec: FeatureSpec) -> list[str]:

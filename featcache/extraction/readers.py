@@ -63,7 +63,9 @@ class Inputs:
         if outcome.status not in WITH_VALUE:
             return None, outcome
         fields = {role: rows.fields(at) for role, (rows, at) in places.items()}
-        values = {role: to_value(spec.inputs[role].kind, fields[role]) for role in fields}
+        values = {
+            role: to_value(spec.inputs[role].kind, fields[role].__getitem__) for role in fields
+        }
         caption = values.pop(CAPTIONS_ROLE, "")
         if reads.captions and CAPTIONS_ROLE not in fields:
             caption = self._plan.items.captions[position]

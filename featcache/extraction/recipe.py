@@ -11,7 +11,7 @@ from featcache.extraction.options import ExtractOptions, validated
 from featcache.extraction.recipe_files import BUILT_IN, RecipeEntry, read_recipe
 from featcache.features.spec import FeatureSpec, per_caption, subject_of
 from featcache.media.requests import DECODER_VERSION
-from featcache.teachers import TEACHERS, find_teacher
+from featcache.teachers import TEACHERS, find_teacher, installed_teachers
 from featcache.teachers.base import CAPTIONS_ROLE, Teacher
 
 
@@ -28,6 +28,7 @@ class Recipe:
         self.name = Path(options.recipe).stem if options.recipe else None
         self._bound, self._given = bound, _by_feature(options.settings)
         self._entries = read_recipe(options.recipe) if options.recipe else _named(options.features)
+        self._roots: dict[str, Path] = {}  # where the code of a user's earlier feature lies
         self._teachers: dict[str, Teacher[Any]] = {}
         for name in list(self._entries):
             self._add(name)
@@ -59,27 +60,34 @@ class Recipe:
 
     def _as_bound(self, name: str, reader: str) -> RecipeEntry:
         old = self._bound.get(name)
-        if old is None and name not in TEACHERS:
+        if old is None and name not in TEACHERS and name not in installed_teachers():
             choices = {*self._entries, *self._bound, *TEACHERS} - {reader}
             raise InputError(f"{reader} reads another feature. {unknown('feature', name, choices)}")
         if old is None:
             return RecipeEntry(teacher=name)
         names = {spec.key: each for each, spec in self._bound.items()}
         inputs = {role: names.get(read.key, role) for role, read in old.inputs.items()}
+        self._roots[name] = Path(old.weights.location)
         return RecipeEntry(teacher=old.teacher, settings=old.options | old.settings, inputs=inputs)
 
     def _teacher(self, name: str) -> Teacher[Any]:
         entry = self._entries[name]
-        teacher = find_teacher(entry.teacher, "feature" if entry.teacher == name else "teacher")
-        settings = entry.settings | self._given.get(name, {})
-        partner = teacher.shares_model_with
-        sharing = [other for other, e in self._entries.items() if e.teacher == partner]
-        if sharing:
-            model = self._teacher(partner if partner in sharing else sharing[0]).settings.model
-            settings = {"model": model, **settings}
-        elif partner is not None and partner in self._bound:
-            settings = {"model": self._bound[partner].weights.name, **settings}
+        what = "feature" if entry.teacher == name else "teacher"
+        teacher = find_teacher(entry.teacher, what, self._roots.get(name))
+        settings = self._model_of(teacher.shares_model_with or "") | self._settings(name)
         return teacher.of(validated(teacher.settings_type, settings, f"{name}."))
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        return self._entries[name].settings | self._given.get(name, {})
+
+    def _model_of(self, teacher: str) -> dict[str, Any]:
+        """The `model` setting of that teacher's feature in this run, or else in the dataset."""
+        names = [name for name, entry in self._entries.items() if entry.teacher == teacher]
+        if names:
+            settings = self._settings(teacher if teacher in names else names[0])
+        else:
+            settings = self._bound[teacher].options if teacher in self._bound else {}
+        return {"model": settings["model"]} if "model" in settings else {}
 
     def specs(self, resolver: Resolver) -> dict[str, FeatureSpec]:
         """By name, each after the features that it reads."""

@@ -1,10 +1,12 @@
 """A whole extraction: announce it, run its stages, and bind the names."""
 
+import logging
 from collections.abc import Callable
 
 from featcache.errors import StoreError
 from featcache.extraction.execute import StageResult, run_stage
 from featcache.extraction.plan import Plan
+from featcache.extraction.space import space_warnings
 from featcache.extraction.stages import Stage
 from featcache.extraction.summary import Summary, summarise
 from featcache.features.catalog import Entry
@@ -16,6 +18,8 @@ from featcache.features.spec import FeatureSpec
 def run_plan(plan: Plan, run: Callable[[Plan, Stage], StageResult] = run_stage) -> Summary:
     """`run` computes one stage: a plain call by default, or a Prefect task."""
     plan.check_ready()
+    for warning in space_warnings(plan):
+        logging.getLogger("featcache").warning(warning)
     try:
         plan.store.create()
         plan.remember()

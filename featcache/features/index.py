@@ -69,6 +69,9 @@ class Rows:
         status = _STATUSES[self.codes[position]]
         return Outcome(status, _UNSTORED_REASONS.get(status) or self.reasons[position].as_py())
 
+    def field(self, position: int, name: str = "values") -> Array:
+        return self.segments[int(self.segment[position])].row(name, self.row[position])
+
     def fields(self, position: int) -> Fields:
         segment, row = self.segments[self.segment[position]], self.row[position]
         return {name: segment.row(name, row) for name in segment.fields}

@@ -68,6 +68,11 @@ class ItemTable:
         captions: list[str] = self.table["captions"].combine_chunks().flatten().to_pylist()
         return captions
 
+    @cached_property
+    def is_query(self) -> Array:
+        """True for a clip with an edit, which is searched with and never searched for."""
+        return np.asarray(self.table["target_id"].is_valid())
+
     def fingerprints(self, subject: Subject) -> pa.Array:
         """One for each item, or one for each caption. Null where a file has never been seen."""
         if subject not in self._fingerprints:

@@ -17,6 +17,6 @@ def pooled_vectors(feature: Feature, positions: Array) -> Array:
             values = unit_length(feature.gather(block))
             blocks.append(values.reshape(len(block), -1, values.shape[-1]).mean(axis=1))
         else:
-            rows = (feature.rows.fields(position)["values"] for position in block)
+            rows = (feature.rows.field(position) for position in block)
             blocks.append(np.stack([unit_length(row).mean(axis=0) for row in rows]))
     return unit_length(np.concatenate(blocks))

@@ -1,7 +1,7 @@
 """One feature of a snapshot, read by item id."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Feature:
 
     def __getitem__(self, item_id: str) -> Any:
         positions = self._valued(item_id)
-        values = [to_value(self.spec.kind, self.rows.fields(position)) for position in positions]
+        values = [to_value(self.spec.kind, partial(self.rows.field, at)) for at in positions]
         if not self.spec.per_caption:
             return values[0]
         return self.gather(np.array(positions)) if self.spec.kind == "fixed" else values

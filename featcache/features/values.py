@@ -1,6 +1,7 @@
 """A row's named arrays, and the values that users see in their place."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,14 +40,21 @@ def utf8(text: str) -> Array:
     return np.frombuffer(text.encode(), np.uint8)
 
 
-def to_value(kind: Kind, fields: Fields) -> Array | str | Transcript:
+def to_value(kind: Kind, field: Callable[[str], Array]) -> Array | str | Transcript:
+    """`field` gives a row's array by its name."""
     if kind in ("fixed", "ragged"):
-        return fields["values"]
-    text = fields["values"].tobytes().decode()
+        return field("values")
+    text = field("values").tobytes().decode()
     if kind == "text":
         return text
-    details = json.loads(fields["details"].tobytes())
+    details = json.loads(field("details").tobytes())
     return Transcript(text, details["language"], tuple(Segment(*s) for s in details["segments"]))
+
+
+def in_float16(fields: Fields) -> Fields:
+    """A teacher's float32 arrays as they are stored. An overflow is refused at the commit."""
+    with np.errstate(over="ignore"):
+        return {n: a.astype(np.float16) if a.dtype == np.float32 else a for n, a in fields.items()}
 
 
 def row_checksum(status: Status, fields: Fields | None) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -51,9 +51,8 @@ class QueryEncoder:
                     f"The query has {count} tokens and CLIP reads {tower.max_tokens}. Shorten it, "
                     "or search speech alone with --features whisper."
                 )
-            self._vectors[checkpoint.identity] = unit_length(
-                tower.pooled([self.text, *_SMALL_TALK])
-            )
+            rows = tower.encode([self.text, *_SMALL_TALK])
+            self._vectors[checkpoint.identity] = unit_length(np.stack([r["values"] for r in rows]))
         return self._vectors[checkpoint.identity]
 
 
@@ -75,7 +74,7 @@ def _valued(feature: Feature) -> tuple[Array, Array]:
 
 
 def _transcript(feature: Feature, position: int) -> Transcript:
-    transcript = to_value("transcript", feature.rows.fields(position))
+    transcript = to_value("transcript", partial(feature.rows.field, position))
     assert isinstance(transcript, Transcript)
     return transcript
 

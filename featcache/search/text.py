@@ -50,7 +50,7 @@ def search(
     pictures = [each for each in evidence if each.is_picture]
     speech = [each for each in evidence if not each.is_picture]
     scores, bonus = _best_of(pictures, len(data)), _best_of(speech, len(data))
-    known = np.isfinite(scores) | np.isfinite(bonus)
+    known = (np.isfinite(scores) | np.isfinite(bonus)) & ~data.items.is_query
     # An item with no picture neither shows the text nor contradicts it.
     neutral = np.median(scores[np.isfinite(scores)]) if np.isfinite(scores).any() else 0.0
     scores = np.where(np.isfinite(scores), scores, neutral)

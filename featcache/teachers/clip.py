@@ -7,10 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from featcache.features.spec import Checkpoint, Kind
-from featcache.features.values import Array, Fields
-from featcache.media.requests import Frame, Sampling, SamplingRule, Slots
+from featcache.features.values import Array, Fields, in_float16
+from featcache.media.requests import Frame, Sampling, SamplingRule
 from featcache.teachers.base import Cost, Reads, Runner, Splitter, Unit, transformer_flops
 from featcache.teachers.clip_base import ClipModelSettings, ClipTeacher
+from featcache.teachers.probes import probe_picture
 
 if TYPE_CHECKING:
     from featcache.backbones.compute import Compute
@@ -24,6 +25,7 @@ class ClipSettings(ClipModelSettings):
 
 class Clip(ClipTeacher[ClipSettings]):
     settings_type = ClipSettings
+    tower = "vision_cfg"
 
     @property
     def reads(self) -> Reads:
@@ -32,31 +34,31 @@ class Clip(ClipTeacher[ClipSettings]):
 
     @property
     def kind(self) -> Kind:
-        return "fixed" if self.settings.sampling == "uniform" else "ragged"
+        return "ragged" if self.settings.sampling == "per_second" else "fixed"
 
     def cost(self, checkpoint: Checkpoint, audio_seconds: float) -> Cost:
         model, frames = checkpoint.config["model_cfg"], self.settings.num_frames
-        return Cost(frames * (2 * model["embed_dim"] + 8), frames * _frame_flops(checkpoint))
+        size, patch = (model["vision_cfg"].get(name) for name in ("image_size", "patch_size"))
+        tokens = (size // patch) ** 2 + 1 if type(size) is type(patch) is int else 197
+        layers, width = self.shape(checkpoint)
+        numbers = model["embed_dim"] + (self.settings.block is not None) * tokens * width
+        return Cost(frames * (2 * numbers + 8), frames * transformer_flops(tokens, layers, width))
 
     def load(self, checkpoint: Checkpoint, compute: "Compute") -> Runner:
-        return _ClipRunner(checkpoint, compute)
-
-
-def _frame_flops(checkpoint: Checkpoint) -> float:
-    """For a tower that is not a ViT, those of ViT-B/16."""
-    vision = checkpoint.config["model_cfg"]["vision_cfg"]
-    shape = [vision.get(name) for name in ("image_size", "patch_size", "layers", "width")]
-    size, patch, layers, width = shape if all(type(n) is int for n in shape) else (224, 16, 12, 768)
-    return transformer_flops((size // patch) ** 2 + 1, layers, width)
+        frame_flops = self.cost(checkpoint, 0).flops / self.settings.num_frames
+        return _ClipRunner(checkpoint, compute, self.block(checkpoint), frame_flops)
 
 
 class _ClipRunner(Runner, Splitter):
-    def __init__(self, checkpoint: Checkpoint, compute: "Compute") -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, compute: "Compute", block: int | None, frame_flops: float
+    ) -> None:
         from featcache.backbones.clip import load_image_tower
 
         self._tower, self._device = load_image_tower(checkpoint, compute), compute.device
+        self._block = block
         # A core gains nothing beyond about 1,200 tokens at once.
-        on_cpu = int(np.clip(220e9 // _frame_flops(checkpoint), 2, 24))
+        on_cpu = int(np.clip(220e9 // frame_flops, 2, 24))
         self.batch_size = on_cpu if compute.device.type == "cpu" else 16 * on_cpu
 
     def splitter(self) -> Splitter:
@@ -66,17 +68,21 @@ class _ClipRunner(Runner, Splitter):
         staged = self._tower.resize.stage(piece.pixels, self._device)
         return [Unit(staged, staged.nbytes, (piece.time_seconds, len(piece.place.indices)))]
 
-    def encode(self, batch: Sequence[Any]) -> Sequence[Array]:
-        return list(self._tower(self._tower.resize.batch(batch, self._device)).cpu().numpy())
+    def encode(self, batch: Sequence[Any]) -> Sequence[Fields]:
+        pixels = self._tower.resize.batch(batch, self._device)
+        return self._tower.run(self._tower.embed(pixels), self._block)
 
-    def combine(self, outputs: list[Array], notes: list[tuple[float, int]]) -> Fields:
+    def combine(self, outputs: list[Fields], notes: list[tuple[float, int]]) -> Fields:
         times, repeats = zip(*notes, strict=True)
-        values = np.repeat(np.stack(outputs), repeats, axis=0).astype(np.float16)
-        return {"values": values, "times_seconds": np.repeat(times, repeats)}
+        frames = {
+            name: np.repeat([each[name] for each in outputs], repeats, 0) for name in outputs[0]
+        }
+        return in_float16(frames) | {"times_seconds": np.repeat(times, repeats)}
 
     def probe(self) -> Array:
-        y, x = np.mgrid[:240, :320]
-        rings = (x - 120) ** 2 + (y - 100) ** 2
-        picture = np.stack([rings // 90 % 256, (x // 40 + y // 30) % 2 * 200, (x + 2 * y) // 4], -1)
-        (unit,) = self.feed(Frame(picture.astype(np.uint8), 0.0, {Sampling(1): Slots((0,), 1)}))
-        return np.stack(self.encode([unit.data]))
+        staged = self._tower.resize.stage(probe_picture(), self._device)
+        return self.encode([staged])[0]["values"][None]
+
+    def constants(self) -> Fields:
+        (padding,) = self._tower.run(self._tower.blank(), self._block)
+        return {f"padding_{name}": array for name, array in padding.items()}

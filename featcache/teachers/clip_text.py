@@ -1,17 +1,19 @@
 """`clip_text`: CLIP's embedding of each caption. float16 (dim,), not normalised."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
 from featcache.backbones.checkpoints import Resolver
-from featcache.backbones.clip_files import is_plain
 from featcache.errors import InputError
+from featcache.features.outcomes import Outcome
 from featcache.features.spec import Checkpoint, Kind
-from featcache.features.values import Array, Fields
-from featcache.teachers.base import Cost, Reads, Runner, Splitter, Unit, transformer_flops
+from featcache.features.values import Array, Fields, in_float16
+from featcache.teachers.base import Cost, Given, Reads, Runner, Splitter, Unit, transformer_flops
 from featcache.teachers.clip_base import ClipModelSettings, ClipTeacher
+from featcache.teachers.probes import PROBE_TEXT
 
 if TYPE_CHECKING:
     from featcache.backbones.compute import Compute
@@ -19,11 +21,21 @@ if TYPE_CHECKING:
 
 class ClipTextSettings(ClipModelSettings):
     output: Literal["pooled", "tokens"] = "pooled"
+    context_length: int | None = Field(None, ge=3)  # with the start and end marks
+    padded: bool = False
+
+    @model_validator(mode="after")
+    def _check_padded(self) -> Self:
+        if self.padded and (self.output != "tokens" or self.context_length is None):
+            raise ValueError("padded goes with output=tokens and a context_length")
+        return self
 
 
 class ClipText(ClipTeacher[ClipTextSettings]):
     settings_type = ClipTextSettings
     shares_model_with = "clip"
+    tower = "text_cfg"
+    for_plain_models = ("block", "output", "context_length")
     usual_tokens: ClassVar[int] = 12
 
     @property
@@ -32,52 +44,62 @@ class ClipText(ClipTeacher[ClipTextSettings]):
 
     @property
     def kind(self) -> Kind:
-        return "fixed" if self.settings.output == "pooled" else "ragged"
+        return "fixed" if self.settings.output == "pooled" or self.settings.padded else "ragged"
 
     def checkpoint(self, resolver: Resolver) -> Checkpoint:
-        checkpoint = super().checkpoint(resolver)
-        if self.settings.output == "tokens" and not is_plain(checkpoint.config):
-            raise InputError(
-                f"output=tokens needs a plain ViT CLIP, which {checkpoint.name} is not."
-            )
+        checkpoint, length = super().checkpoint(resolver), self.settings.context_length
+        most = checkpoint.config["model_cfg"]["text_cfg"].get("context_length", 77)
+        if length is not None and length > most:
+            raise InputError(f"context_length is {length}, but {checkpoint.name} reads {most}.")
         return checkpoint
 
     def cost(self, checkpoint: Checkpoint, audio_seconds: float) -> Cost:
-        model = checkpoint.config["model_cfg"]
-        layers, width = model["text_cfg"].get("layers", 12), model["text_cfg"].get("width", 512)
-        rows = 1 if self.kind == "fixed" else self.usual_tokens
-        return Cost(
-            2 * rows * model["embed_dim"], transformer_flops(self.usual_tokens, layers, width)
+        chosen, (layers, width) = self.settings, self.shape(checkpoint)
+        tokens = (
+            chosen.context_length if chosen.padded and chosen.context_length else self.usual_tokens
         )
+        rows = 1 if chosen.output == "pooled" else tokens
+        numbers = rows * checkpoint.config["model_cfg"]["embed_dim"]
+        numbers += (chosen.block is not None) * tokens * width
+        return Cost(2 * numbers + 4 * tokens, transformer_flops(tokens, layers, width))
 
     def load(self, checkpoint: Checkpoint, compute: "Compute") -> Runner:
-        return TextRunner(checkpoint, compute, self.settings)
+        return TextRunner(checkpoint, compute, self)
 
 
 class TextRunner(Runner, Splitter):
-    """A text longer than the model's context is cut there, as open_clip does."""
+    """A text longer than the context is cut there, as open_clip does."""
 
-    def __init__(
-        self, checkpoint: Checkpoint, compute: "Compute", settings: ClipTextSettings
-    ) -> None:
-        from featcache.backbones.clip import load_text_tower
+    def __init__(self, checkpoint: Checkpoint, compute: "Compute", teacher: ClipText) -> None:
+        from featcache.backbones.clip import TextForm, load_text_tower
 
-        self.tower, self._pooled = load_text_tower(checkpoint, compute), settings.output == "pooled"
+        self.tower, self.settings = load_text_tower(checkpoint, compute), teacher.settings
+        self.form = TextForm(
+            self.settings.output == "pooled",
+            self.settings.context_length,
+            self.settings.padded,
+            teacher.block(checkpoint),
+        )
         self.batch_size = 256 if compute.device.type == "cpu" else 2048
 
     def splitter(self) -> Splitter:
         return self
 
-    def feed(self, piece: Any) -> Iterable[Unit]:
+    def feed(self, piece: Given) -> Iterable[Unit]:
         return [Unit(piece.caption, len(piece.caption), 1)]
 
-    def encode(self, batch: Sequence[str]) -> Sequence[Array]:
-        return list(self.tower.pooled(batch)) if self._pooled else self.tower.tokens(batch)
+    def encode(self, batch: Sequence[str]) -> Sequence[Fields]:
+        return self.tower.encode(batch, self.form)
 
-    def combine(self, outputs: list[Array], notes: list[int]) -> Fields:
+    def combine(self, outputs: list[Fields], notes: list[int]) -> Fields | Outcome:
         """The notes weigh the passages of a text that came in several."""
-        values = np.average(outputs, 0, notes) if self._pooled else np.concatenate(outputs)
-        return {"values": values.astype(np.float16)}
+        if len(outputs) == 1:
+            return in_float16(outputs[0])
+        fields = {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
+        if self.form.pooled:
+            mean = np.average([each["values"] for each in outputs], 0, notes)
+            fields["values"] = mean.astype(np.float32)
+        return in_float16(fields)
 
     def probe(self) -> Array:
-        return np.vstack(self.encode(["Two cooks argue over a pan of onions, 3 m from the café."]))
+        return np.atleast_2d(self.encode([PROBE_TEXT])[0]["values"])

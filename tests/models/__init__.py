@@ -1,0 +1,1 @@
+"""Checkpoints of the real classes with random weights. They prove plumbing, not quality."""
