@@ -1,5 +1,6 @@
 import functools
 import importlib
+import json
 import os
 import shutil
 from pathlib import Path
@@ -33,6 +34,13 @@ def test_data():
     if not os.environ.get("FEATCACHE_TEST_DATA"):
         pytest.skip("FEATCACHE_TEST_DATA is not set")
     return Path(os.environ["FEATCACHE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Values worked out from the papers' released code."""
+    copy = Path(__file__).with_name("reference-values.json")
+    return json.loads(Path(os.environ.get("FEATCACHE_REFERENCE_VALUES") or copy).read_bytes())
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,8 @@ from typing import Any
 
 import featcache
 from featcache.cli import output
+from featcache.cli.extracting_output import print_summary
+from featcache.cli.searching_output import print_hits
 from featcache.search import search
 
 CLIPS = Path(featcache.__file__).with_name("demo_clips")
@@ -27,17 +29,17 @@ def run_demo(store: str | None, as_json: bool) -> None:
         output.say("1. Extracting CLIP and Whisper features through a Prefect flow.")
         output.say("   The first time, this downloads 0.9 GB of weights.")
         results["first_run"] = extract(prefect=True)
-        output.print_summary(results["first_run"])
+        print_summary(results["first_run"])
         for number, (kind, query) in enumerate(_QUERIES.items(), 2):
             output.say()
             output.say(f'{number}. Searching by {kind}: "{query}"')
             hits = search(query, folder, top=3, name="demo")
             results[f"{kind}_search"] = {"query": query, "hits": hits}
-            output.print_hits(hits)
+            print_hits(hits)
         output.say()
         output.say("4. Extracting again.")
         results["second_run"] = extract(prefect=True)
-        output.print_summary(results["second_run"])
+        print_summary(results["second_run"])
         output.say()
         output.say(
             "Now your own clips: featcache extract FOLDER --store DIR --features clip,whisper"

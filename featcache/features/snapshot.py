@@ -1,6 +1,7 @@
 """A dataset's table and the exact commits of its features: a view that no later run changes."""
 
 import contextlib
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -100,6 +101,16 @@ class Snapshot:
             if not path.exists():
                 publish(path, self.record.model_dump_json().encode())
             os.utime(path, (expiry, expiry))
+
+    def pin(self, holder: str) -> bool:
+        """Keep this view whole until `unpin`. False if the store is read-only."""
+        self.take_lease()
+        pin = json.dumps({"snapshot": self.id, "holder": holder}).encode()
+        try:
+            publish(self.store.root / "pins" / f"{digest_json([self.id, holder])[:20]}.json", pin)
+        except OSError:
+            return False
+        return True
 
 
 def open_snapshot(
