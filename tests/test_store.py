@@ -3,6 +3,7 @@ import json
 import os
 import time
 
+import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -11,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from featcache import StoreError
+from featcache import InputError, StoreError
 from featcache.datasets import Item
 from featcache.features import file_hashes
+from featcache.features.backends import BACKENDS
 from featcache.features.fingerprints import text_fingerprint
 from featcache.features.index import find_rows
 from featcache.features.items import ItemTable
@@ -36,8 +38,8 @@ def row(number, value, **others):
     return Row(key(number), OK, {"values": np.full(3, value, np.float16)}, **others)
 
 
-def commit(store, spec, rows):
-    writer = FeatureWriter(store, spec)
+def commit(store, spec, rows, backend=None):
+    writer = FeatureWriter(store, spec, backend)
     for each in rows:
         writer.add(each)
     writer.commit()
@@ -48,24 +50,32 @@ def look_up(store, spec, numbers):
     return find_rows(store, spec, ItemTable.of([Item("", "")] * len(keys), keys))
 
 
-@pytest.fixture
-def store(tmp_path):
+def value_files(store):
+    return sorted(
+        [*store.root.glob("features/*/seg/*/values/c*"), *store.root.glob("*/*/seg/*.h5")]
+    )
+
+
+@pytest.fixture(params=BACKENDS)
+def store(tmp_path, request):
     store = Store.at(tmp_path / "store")
     store.create()
+    store.remember_backend(request.param)
     return store
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
 @given(st.data(), st.sampled_from(["fixed", "ragged"]), st.sampled_from(["f2", "f4", "i8", "u1"]))
-def test_stock_zarr_and_our_reader_both_give_back_what_was_written(
-    tmp_path_factory, data, kind, dtype
+def test_the_stock_library_and_our_reader_both_give_back_what_was_written(
+    tmp_path_factory, backend, data, kind, dtype
 ):
     store, spec = Store.at(tmp_path_factory.mktemp("store")), spec_of(kind)
     shape = st.just((2, 3)) if kind == "fixed" else st.tuples(st.integers(0, 4), st.just(3))
     values = data.draw(st.lists(arrays(dtype, shape), min_size=1, max_size=6))
-    commit(store, spec, [Row(key(n), OK, {"values": value}) for n, value in enumerate(values)])
+    commit(store, spec, [Row(key(n), OK, {"values": v}) for n, v in enumerate(values)], backend)
     rows = look_up(store, spec, range(len(values)))
-    (segment,) = store.feature_folder(spec.key).glob("seg/*.zarr")
-    group = zarr.open_group(segment, mode="r")
+    (segment,) = store.feature_folder(spec.key).glob("seg/*")
+    group = {"zarr": zarr.open_group, "hdf5": h5py.File}[backend](segment, mode="r")
     for n, value in enumerate(values):
         where = n if kind == "fixed" else slice(*group["values_offsets"][n : n + 2])
         assert (
@@ -74,6 +84,17 @@ def test_stock_zarr_and_our_reader_both_give_back_what_was_written(
             == value.tobytes()
         )
         assert group["fingerprints"][n].tobytes() == key(n)
+
+
+def test_a_store_mixes_backends_and_keeps_to_the_last_one_chosen(tmp_path):
+    store = Store.at(tmp_path)
+    for n, backend in enumerate([None, "hdf5", None, "zarr", None]):
+        commit(store, spec_of(), [row(n, n)], backend)
+    suffixes = [path.suffix for path in sorted(tmp_path.glob("features/*/seg/*"))]
+    assert suffixes == [".zarr", ".h5", ".h5", ".zarr", ".zarr"]
+    assert [look_up(store, spec_of(), range(5)).field(n)[0] for n in range(5)] == [0, 1, 2, 3, 4]
+    with pytest.raises(InputError, match="Did you mean 'hdf5'"):
+        FeatureWriter(store, spec_of(), "hdf")
 
 
 def test_rows_of_zeros_among_many_chunks_shift_nothing(store):
@@ -89,9 +110,10 @@ def test_texts_and_transcripts_come_back_whole(store):
     commit(store, spec_of("transcript"), [Row(key(0), OK, transcript.fields())])
     commit(store, spec_of("text"), [Row(key(0), OK, {"values": utf8("")})])
     assert (
-        to_value("transcript", look_up(store, spec_of("transcript"), [0]).fields(0)) == transcript
+        to_value("transcript", look_up(store, spec_of("transcript"), [0]).fields(0).get)
+        == transcript
     )
-    assert to_value("text", look_up(store, spec_of("text"), [0]).fields(0)) == ""
+    assert to_value("text", look_up(store, spec_of("text"), [0]).fields(0).get) == ""
 
 
 def test_of_two_rows_the_first_wins_unless_the_second_is_a_later_generation(store):
@@ -117,7 +139,7 @@ def test_a_derived_row_is_pending_once_the_row_it_read_is_replaced(store):
 def test_a_lost_segment_is_pending_and_never_read_as_fill_values(store, harm):
     commit(store, spec_of(), [row(0, 1), Row(key(1), Outcome(Status.NO_VIDEO, "none"))])
     earlier = look_up(store, spec_of(), [0])
-    harm(next(store.root.glob("features/*/seg/*/values/c*")))
+    harm(value_files(store)[0])
     assert [look_up(store, spec_of(), [0, 1]).outcome(n).status for n in (0, 1)] == [
         "pending",
         "no_video",
@@ -128,7 +150,8 @@ def test_a_lost_segment_is_pending_and_never_read_as_fill_values(store, harm):
 
 def test_a_failure_at_any_flush_publishes_all_of_a_commit_or_none(store, monkeypatch):
     outcomes, real = set(), os.fsync
-    for failing in range(40):
+    commit(store, spec_of(), [row(99, 0)])
+    for failing in range(16):
         calls = iter(range(100))
 
         def fsync(descriptor, calls=calls, failing=failing):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import time
 from pathlib import Path
 
@@ -23,6 +24,14 @@ def sync_tree(root: Path) -> None:
     """Flush a file or a folder with all it holds, and its entry in its parent."""
     for path in (*root.rglob("*"), root, root.parent):
         sync(path)
+
+
+def remove(path: Path) -> None:
+    """A file, or a folder with all it holds. Another process may be removing it too."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def make_folder(folder: Path) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from featcache.errors import InputError, StoreError
+from featcache.features.backends import BACKENDS, checked_backend
 from featcache.features.durable import publish
 from featcache.features.file_hashes import FileHashes
 from featcache.features.fingerprints import digest_json
@@ -76,6 +77,19 @@ class Store:
     def create(self) -> None:
         if not self.exists:
             publish(self.root / _MARKER, json.dumps({"format_version": FORMAT_VERSION}).encode())
+
+    @property
+    def backend(self) -> str:
+        """The one last chosen, which writers use unless they are given another."""
+        try:
+            name = (self.root / "backend").read_text("ascii", "replace").strip()
+        except FileNotFoundError:
+            name = ""
+        return name if name in BACKENDS else "zarr"
+
+    def remember_backend(self, name: str) -> None:
+        if checked_backend(name) != self.backend:
+            publish(self.root / "backend", name.encode())
 
     def feature_folder(self, key: str) -> Path:
         return self.root / "features" / key

@@ -1,13 +1,13 @@
 """Adding rows to a feature: a segment first, then the commit that publishes it."""
 
 import json
-import shutil
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from featcache.errors import StoreError
-from featcache.features.durable import publish, sync_tree, unique_id
+from featcache.features.backends import BACKENDS, checked_backend, write_segment
+from featcache.features.durable import make_folder, publish, remove, sync_tree, unique_id
 from featcache.features.index import COMMIT_SCHEMA, commit_path
 from featcache.features.outcomes import NOT_STORED, WITH_VALUE, Outcome
 from featcache.features.parquet import to_parquet
@@ -28,8 +28,10 @@ class Row(NamedTuple):
 class FeatureWriter:
     """Gathers rows in memory. Any number of writers may work on one feature at once."""
 
-    def __init__(self, store: Store, spec: FeatureSpec) -> None:
+    def __init__(self, store: Store, spec: FeatureSpec, backend: str | None = None) -> None:
+        """A `backend` becomes the store's usual one; None means that one."""
         self._store, self._spec = store, spec
+        self._chosen = backend and checked_backend(backend)
         self._folder = store.feature_folder(spec.key)
         self._rows: list[Row] = []
         self.held_bytes = 0
@@ -43,30 +45,32 @@ class FeatureWriter:
     def commit(self) -> None:
         if not self._rows:
             return
-        commit_id = unique_id()
+        commit_id, backend = unique_id(), self._chosen or self._store.backend
+        segment = f"seg/{commit_id}{BACKENDS[backend]}"
         try:
+            if self._chosen:
+                self._store.remember_backend(backend)
             self._store.add_feature(self._spec)
-            table = self._table(commit_id, self._write_segment(commit_id))
+            table = self._table(commit_id, self._write_segment(backend, segment))
             publish(commit_path(self._folder, commit_id), to_parquet(table))
         except OSError as error:
             if not commit_path(self._folder, commit_id).exists():
-                shutil.rmtree(self._folder / f"seg/{commit_id}.zarr", ignore_errors=True)
+                remove(self._folder / segment)
             raise StoreError(
                 f"Cannot write to {self._folder}: {error.strerror or error}. What was committed is "
                 "safe; put that right and run the same command again."
             ) from error
         self._rows, self.held_bytes = [], 0
 
-    def _write_segment(self, commit_id: str) -> list[SegmentLayout]:
-        from featcache.features.zarr_backend import write_segment
-
+    def _write_segment(self, backend: str, name: str) -> list[SegmentLayout]:
         valued = {i: row.fields for i, row in enumerate(self._rows) if row.fields is not None}
         if not valued:
             return []
         keys = [self._rows[i].fingerprint for i in valued]
         arrays = segment_arrays(keys, list(valued.values()), fixed=self._spec.kind == "fixed")
-        path, layout = write_segment(self._folder, f"seg/{commit_id}", arrays)
-        sync_tree(path)
+        make_folder(self._folder / "seg")
+        layout = write_segment(backend, self._folder, name, arrays)
+        sync_tree(self._folder / name)
         return [layout]
 
     def _table(self, commit_id: str, segments: list[SegmentLayout]) -> pa.Table:

@@ -13,22 +13,20 @@ from featcache.features.values import Array, Fields
 _CHUNK_BYTES = 2**18
 
 
-def write_segment(folder: Path, stem: str, arrays: Fields) -> tuple[Path, SegmentLayout]:
-    """Write `<folder>/<stem>.zarr`; return it, and where its arrays lie relative to `folder`."""
-    path = folder / f"{stem}.zarr"
-    group = zarr.create_group(zarr.storage.LocalStore(path), zarr_format=3)
+def write_segment(folder: Path, name: str, arrays: Fields) -> SegmentLayout:
+    group = zarr.create_group(zarr.storage.LocalStore(folder / name), zarr_format=3)
     layout = {}
-    for name, array in arrays.items():
-        num_chunks, chunk_bytes = _write_array(group, name, array)
-        file = f"{stem}.zarr/{name}/c" + ".0" * array.ndim
-        layout[name] = ArrayLayout(
+    for field, array in arrays.items():
+        num_chunks, chunk_bytes = _write_array(group, field, array)
+        file = f"{name}/{field}/c" + ".0" * array.ndim
+        layout[field] = ArrayLayout(
             file=file,
             file_bytes=_checked_size(folder / file, num_chunks, chunk_bytes),
             offset=0,
             dtype=array.dtype.newbyteorder("<").str,
             shape=list(array.shape),
         )
-    return path, layout
+    return layout
 
 
 def _write_array(group: zarr.Group, name: str, array: Array) -> tuple[int, int]:
