@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from featcache.extraction.options import ExtractOptions, validated
+from featcache.extraction.options import ExtractOptions
 from featcache.extraction.plan import Plan
 from featcache.extraction.run import run_plan
 from featcache.extraction.summary import Summary
 from featcache.flows.configured import api_is_configured
+from featcache.validation import validated
 
 if TYPE_CHECKING:
     from featcache.extraction.preview import Preview

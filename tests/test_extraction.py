@@ -222,7 +222,7 @@ def test_datasets_share_features_and_a_second_one_cannot_take_a_name(
     ("features", "settings", "message"),
     [
         ("clipp", {}, "Did you mean 'clip'"),
-        ("", {}, "either --features"),
+        ("", {}, "Give --features"),
         ("clip", {"clip.num_frame": 3}, "Did you mean 'clip.num_frames'"),
         ("clip", {"clip.num_frames": 0}, "Bad value 0 for clip.num_frames"),
         ("clip", {"whisper.language": "en"}, "this run has: clip"),
@@ -252,7 +252,7 @@ def test_a_store_that_cannot_be_written_fails_before_any_work(clips):
         ("clip: {}\nclip: {}\n", "'clip' twice"),
         ("clip: {setings: {}}\n", "Did you mean 'clip.settings'"),
         ("- clip\n", "must map each feature"),
-        ("clip: {}\nclip_speech: {inputs: {whisper: clip}}\n", "reads a whisper feature"),
+        ("clip: {}\nclip_speech: {inputs: {whisper: clip}}\n", "reads a transcript as its whisper"),
         ("whisper: {settings: {model: base, language: nope}}\n", "Did you mean 'no'"),
     ],
 )

@@ -188,7 +188,7 @@ def test_no_word_of_a_long_transcript_is_cut_from_clip_speech(demo_store):
     spec = featcache.open(demo_store)["clip_speech"].spec
     runner = teacher_of(spec).load(spec.weights, CPU.reference)
     texts = ["short one.", " ".join(f"word{n}" for n in range(120)), "猫" * 200, "the end."]
-    transcript = Transcript("", "en", tuple(Segment(0, 1, text) for text in texts))
+    transcript = Transcript(" ".join(texts), "en", tuple(Segment(0, 1, text) for text in texts))
     passages = [unit.data for unit in runner.feed(Given(features={"whisper": transcript}))]
     assert max(map(runner.tower.count_tokens, passages)) <= 75
     assert "".join(passages).replace(" ", "") == "".join(texts).replace(" ", "")

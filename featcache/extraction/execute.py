@@ -12,7 +12,6 @@ import numpy as np
 from featcache.extraction.commits import Committer
 from featcache.extraction.jobs import Job, Reader
 from featcache.extraction.plan import Plan
-from featcache.extraction.progress import Advance, progress_bar
 from featcache.extraction.readers import Inputs
 from featcache.extraction.runs import StageTimes, record_stage
 from featcache.extraction.stages import Stage, usable_cores
@@ -21,6 +20,7 @@ from featcache.features.outcomes import Status
 from featcache.features.spec import FeatureSpec
 from featcache.features.values import Array
 from featcache.media.process import DecoderProcess
+from featcache.progress import Advance, progress_bar
 
 _MAX_DECODERS = 32
 _MAX_THREADS_A_DECODER = 8

@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 
 from featcache.datasets import Dataset, Item
 from featcache.errors import InputError
-from featcache.extraction.progress import progress_bar
 from featcache.features.catalog import DatasetHistory
 from featcache.features.file_hashes import FileHashes
 from featcache.features.fingerprints import span_fingerprint
 from featcache.features.items import ItemTable
 from featcache.features.spec import Subject
 from featcache.features.values import Array
+from featcache.progress import progress_bar
 
 
 @dataclass(frozen=True)

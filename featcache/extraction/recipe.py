@@ -7,27 +7,33 @@ from typing import Any
 
 from featcache.backbones.checkpoints import Resolver
 from featcache.errors import InputError, unknown
-from featcache.extraction.options import ExtractOptions, validated
+from featcache.extraction.options import ExtractOptions
 from featcache.extraction.recipe_files import BUILT_IN, RecipeEntry, read_recipe
 from featcache.features.spec import FeatureSpec, per_caption, subject_of
 from featcache.media.requests import DECODER_VERSION
 from featcache.teachers import TEACHERS, find_teacher, installed_teachers
 from featcache.teachers.base import CAPTIONS_ROLE, Teacher
+from featcache.validation import validated
 
 
 class Recipe:
     """Checked as it is made, before any model is looked for."""
 
     def __init__(self, options: ExtractOptions, bound: Mapping[str, FeatureSpec]) -> None:
-        """A feature that is needed but not named keeps the settings that it has in `bound`."""
-        if bool(options.features) == bool(options.recipe):
+        """A feature that is needed but not named keeps the settings that it has in `bound`.
+        Given with a recipe, `features` chooses some of its own."""
+        if not (options.features or options.recipe):
             raise InputError(
-                f"Give either --features (any of {','.join(TEACHERS)}, or module:attribute) "
+                f"Give --features (any of {','.join(TEACHERS)}, or module:attribute) "
                 f"or --recipe ({', '.join(BUILT_IN)} or a YAML file)."
             )
         self.name = Path(options.recipe).stem if options.recipe else None
         self._bound, self._given = bound, _by_feature(options.settings)
-        self._entries = read_recipe(options.recipe) if options.recipe else _named(options.features)
+        self._listed = read_recipe(options.recipe) if options.recipe else _named(options.features)
+        chosen = options.features if options.recipe and options.features else self._listed
+        for name in set(chosen) - self._listed.keys():
+            raise InputError(unknown(f"feature of the recipe {self.name}", name, self._listed))
+        self._entries = {name: entry for name, entry in self._listed.items() if name in chosen}
         self._roots: dict[str, Path] = {}  # where the code of a user's earlier feature lies
         self._teachers: dict[str, Teacher[Any]] = {}
         for name in list(self._entries):
@@ -55,7 +61,7 @@ class Recipe:
         entry.inputs = {role: role for role in reads.features} | entry.inputs
         for read in entry.inputs.values():
             if read not in self._entries:
-                self._entries[read] = self._as_bound(read, name)
+                self._entries[read] = self._listed.get(read) or self._as_bound(read, name)
             self._add(read)
 
     def _as_bound(self, name: str, reader: str) -> RecipeEntry:

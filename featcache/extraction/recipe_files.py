@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from featcache.datasets.tables import read_text
 from featcache.errors import InputError, unknown
-from featcache.extraction.options import validated
+from featcache.validation import validated
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.yaml"))}
 

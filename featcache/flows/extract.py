@@ -4,11 +4,12 @@ from typing import Any
 
 from prefect import flow
 
-from featcache.extraction.options import ExtractOptions, validated
+from featcache.extraction.options import ExtractOptions
 from featcache.extraction.plan import Plan
 from featcache.extraction.run import run_plan
 from featcache.extraction.summary import Summary
 from featcache.tasks.extraction import StageTasks, publish_summary
+from featcache.validation import validated
 
 
 @flow(name="featcache-extract", persist_result=False)
