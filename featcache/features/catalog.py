@@ -4,14 +4,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import xxhash
 from pydantic import ValidationError
 
 from featcache.errors import InputError, StoreError, unknown
-from featcache.features.durable import publish, published, unique_id
+from featcache.features.durable import (
+    VanishedError,
+    publish,
+    published,
+    read_sealed,
+    sealed,
+    unique_id,
+)
 from featcache.features.fingerprints import digest_json
 from featcache.features.items import ItemTable
-from featcache.features.parquet import read_parquet, to_parquet
+from featcache.features.parquet import to_parquet
 from featcache.features.spec import FeatureSpec, Record
 from featcache.features.store import Store
 
@@ -29,7 +35,7 @@ class Entry(Record):
 
 @dataclass(frozen=True)
 class DatasetHistory:
-    """One dataset's entries as they stood when first asked for. Entries are only ever added."""
+    """One dataset's entries as they stood when first asked for. An entry is never changed."""
 
     store: Store
     name: str
@@ -40,11 +46,13 @@ class DatasetHistory:
         return self.store.root / "datasets" / digest_json(self.name)[:20]
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def files(self) -> dict[Path, Entry]:
         """Oldest first."""
-        return [
-            _read_entry(self._folder, entry_id) for entry_id in published(self._folder, ".json")
-        ]
+        return _read_entries(self._folder)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(self.files.values())
 
     def _by_precedence(self, recipe: str | None) -> list[Entry]:
         """The last one rules. An unfinished extraction takes nothing over from a finished one."""
@@ -59,30 +67,40 @@ class DatasetHistory:
         return {n: spec for e in self._by_precedence(recipe) for n, spec in e.bindings.items()}
 
     def table(self, entry: Entry) -> ItemTable:
-        return ItemTable(read_parquet(table_path(self.store, entry.table)))
+        return read_table(self.store, entry.table)
 
     @cached_property
     def current_table(self) -> ItemTable | None:
-        return self.table(self.current) if self.current else None
+        """None also if it was lost, because the next extraction can make it again."""
+        try:
+            return self.table(self.current) if self.current else None
+        except VanishedError:
+            return None
 
     def save_table(self, items: ItemTable) -> str:
-        if self.current and self.current_table and self.current_table.table.equals(items.table):
+        same = self.current_table and self.current_table.table.equals(items.table)
+        if same and self.current and table_path(self.store, self.current.table).exists():
             return self.current.table
-        data = to_parquet(items.table)
-        digest = xxhash.xxh3_128_hexdigest(data)
+        data = to_parquet(items.table, use_dictionary=["split", "label"], write_statistics=False)
+        digest = sealed("", data)
         if not table_path(self.store, digest).exists():
             publish(table_path(self.store, digest), data)
         return digest
 
     def add(self, entry: Entry) -> None:
         """Record `entry`, unless it would change nothing."""
-        ids = published(self._folder, ".json")
-        if ids and _read_entry(self._folder, ids[-1]) == entry:
-            return
-        # Numbered, so that their order does not rest on the clocks of several machines.
-        number = int(ids[-1].partition("-")[0]) + 1 if ids else 0
-        path = self._folder / f"{number:08d}-{unique_id()}.json"
-        publish(path, entry.model_dump_json(indent=1).encode())
+        number = 0
+        for path, last in _read_entries(self._folder, slice(-1, None)).items():
+            if last == entry:
+                return
+            # Numbered, so that their order does not rest on the clocks of several machines.
+            number = int(path.name.partition("-")[0]) + 1
+        data = entry.model_dump_json(indent=1).encode()
+        publish(self._folder / f"{sealed(f'{number:08d}-{unique_id()}', data)}.json", data)
+
+
+def read_table(store: Store, digest: str) -> ItemTable:
+    return ItemTable(read_sealed(table_path(store, digest)))
 
 
 def table_path(store: Store, digest: str) -> Path:
@@ -92,7 +110,7 @@ def table_path(store: Store, digest: str) -> Path:
 def dataset_names(store: Store) -> list[str]:
     root = store.root / "datasets"
     folders = [root / name for name in published(root, "")]
-    return sorted(_read_entry(f, ids[0]).dataset for f in folders if (ids := published(f, ".json")))
+    return sorted(e.dataset for f in folders for e in _read_entries(f, slice(-1, None)).values())
 
 
 def choose_dataset(store: Store, name: str | None) -> DatasetHistory:
@@ -106,9 +124,19 @@ def choose_dataset(store: Store, name: str | None) -> DatasetHistory:
     return DatasetHistory(store, name or names[0])
 
 
-def _read_entry(folder: Path, entry_id: str) -> Entry:
-    path = folder / f"{entry_id}.json"
+def _read_entries(folder: Path, which: slice = slice(None)) -> dict[Path, Entry]:
+    names = published(folder, ".json")
+    while True:
+        try:
+            paths = (folder / f"{name}.json" for name in names[which])
+            return {path: _read_entry(path) for path in paths}
+        except VanishedError:  # collected since it was listed
+            if names == (names := published(folder, ".json")):
+                raise
+
+
+def _read_entry(path: Path) -> Entry:
     try:
-        return Entry.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError) as error:
+        return Entry.model_validate_json(read_sealed(path).to_pybytes())
+    except ValidationError as error:
         raise StoreError(f"Cannot read {path}: {error}") from None

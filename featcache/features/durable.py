@@ -6,6 +6,22 @@ import shutil
 import time
 from pathlib import Path
 
+import pyarrow as pa
+import xxhash
+
+from featcache.errors import StoreError
+
+REPAIR = "Run featcache verify --repair, and then extract again."
+_SEAL_LENGTH = 32
+
+
+class DamagedError(StoreError):
+    """What was read is not what was written."""
+
+
+class VanishedError(StoreError):
+    """A file that was listed, or that a snapshot names, is not there."""
+
 
 def unique_id() -> str:
     """Unique per attempt, and ordered by time."""
@@ -41,7 +57,7 @@ def make_folder(folder: Path) -> None:
         sync(folder.parent)
 
 
-def publish(path: Path, data: bytes) -> None:
+def publish(path: Path, data: bytes, modified: float | None = None) -> None:
     """Put `data` at `path` by one rename. Readers pass over the hidden temporary name."""
     make_folder(path.parent)
     temporary = path.with_name(f".{unique_id()}.tmp")
@@ -50,6 +66,8 @@ def publish(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        if modified is not None:
+            os.utime(temporary, (modified, modified))
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -63,3 +81,26 @@ def published(folder: Path, suffix: str) -> list[str]:
     except FileNotFoundError:
         return []
     return sorted(n.removesuffix(suffix) for n in names if n.endswith(suffix) and n[0] != ".")
+
+
+def sealed(stem: str, data: bytes) -> str:
+    """A name that ends in the digest of the file's content."""
+    return f"{stem}_{xxhash.xxh3_128_hexdigest(data)}".lstrip("_")
+
+
+def read_sealed(path: Path) -> pa.Buffer:
+    """The content, checked against the digest that the name ends in."""
+    try:
+        with pa.OSFile(os.fsencode(path)) as file:
+            data = file.read_buffer()
+    except FileNotFoundError:
+        raise VanishedError(
+            f"{path} is gone. A snapshot that is neither leased nor pinned can be removed by gc; "
+            "otherwise run featcache verify."
+        ) from None
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error}") from None
+    seal = path.stem.rpartition("_")[2]
+    if len(seal) == _SEAL_LENGTH and seal != xxhash.xxh3_128_hexdigest(data):
+        raise DamagedError(f"{path} is damaged. {REPAIR}")
+    return data

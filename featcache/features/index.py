@@ -1,36 +1,22 @@
 """A feature's commits, merged: which row answers for a fingerprint."""
 
-import json
+import mmap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from featcache.features.durable import published
-from featcache.features.items import FINGERPRINT, ItemTable
-from featcache.features.outcomes import Outcome, Status
-from featcache.features.parquet import read_parquet
+from featcache.features.commits import Log, live_commits
+from featcache.features.durable import REPAIR, DamagedError, VanishedError
+from featcache.features.items import ItemTable
+from featcache.features.outcomes import WITH_VALUE, Outcome, Status
 from featcache.features.segments import MappedSegment
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
 from featcache.features.values import Array, Fields
 
-COMMIT_SCHEMA = pa.schema(
-    {
-        "fingerprint": FINGERPRINT,
-        "status": pa.string(),
-        "reason": pa.string(),
-        "segment": pa.int32(),  # among those in the file's metadata; -1 for no value
-        "row": pa.int64(),
-        "checksum": pa.uint64(),
-        "inputs_checksum": pa.uint64(),
-        "generation": pa.int32(),
-        "origin": pa.string(),  # the commit that first held the row
-    }
-)
 _STATUSES = list(Status)
 _UNSTORED_REASONS = {
     Status.PENDING: "not computed yet; run featcache extract on this dataset",
@@ -38,15 +24,11 @@ _UNSTORED_REASONS = {
 }
 
 
-def commit_path(folder: Path, commit_id: str) -> Path:
-    return folder / "log" / f"{commit_id}.parquet"
-
-
 def list_commits(store: Store, specs: Iterable[FeatureSpec]) -> dict[str, list[str]]:
     """The present commits of `specs` and of all they read, by feature key."""
     # Derived features are listed first, so that the rows they read are in the later listings.
     keys = dict.fromkeys(read.key for spec in specs for read in spec.closure())
-    return {key: published(store.feature_folder(key) / "log", ".parquet") for key in reversed(keys)}
+    return {key: live_commits(store.feature_folder(key)) for key in reversed(keys)}
 
 
 @dataclass(frozen=True)
@@ -63,18 +45,60 @@ class Rows:
     segments: Sequence[MappedSegment]
 
     def where(self, *statuses: Status) -> Array:
-        return np.isin(self.codes, [_STATUSES.index(status) for status in statuses])
+        found = np.zeros(len(self.codes), bool)
+        for status in statuses:
+            found |= self.codes == _STATUSES.index(status)
+        return found
 
     def outcome(self, position: int) -> Outcome:
-        status = _STATUSES[self.codes[position]]
+        status, number = _STATUSES[self.codes[position]], self.segment[position]
+        if status == Status.PENDING and number >= 0 and not self.segments[number].is_whole():
+            lost = self.segments[number].path
+            return Outcome(status, f"{lost} is missing or cut short; run featcache extract again")
         return Outcome(status, _UNSTORED_REASONS.get(status) or self.reasons[position].as_py())
 
     def field(self, position: int, name: str = "values") -> Array:
-        return self.segments[int(self.segment[position])].row(name, self.row[position])
+        return self._checked_segment(position).row(name, self.row[position])
 
     def fields(self, position: int) -> Fields:
-        segment, row = self.segments[self.segment[position]], self.row[position]
+        segment, row = self._checked_segment(position), self.row[position]
         return {name: segment.row(name, row) for name in segment.fields}
+
+    def check(self, positions: Array) -> None:
+        """Raise unless these rows match their checksums. Each is hashed only the first time."""
+        checked = self._checked[positions]
+        if checked.all():
+            return
+        new = np.asarray(positions)[~checked]
+        for number in set(self.segment[new].tolist()):
+            self.segments[number].check_whole()  # touching a map that was cut short is fatal
+        columns = (
+            each[new].tolist() for each in (self.segment, self.row, self.codes, self.checksum)
+        )
+        for number, row, code, checksum in zip(*columns, strict=True):
+            self._compare(self.segments[number], row, code, checksum)
+        self._checked[new] = True
+
+    def _checked_segment(self, position: int) -> MappedSegment:
+        segment = self.segments[int(self.segment[position])]
+        if not self._checked[position]:
+            segment.check_whole()
+            row, code = self.row.item(position), self.codes.item(position)
+            self._compare(segment, row, code, self.checksum.item(position))
+            self._checked[position] = True
+        return segment
+
+    @staticmethod
+    def _compare(segment: MappedSegment, row: int, code: int, checksum: int) -> None:
+        if segment.checksum(row, _STATUSES[code]) != checksum:
+            raise DamagedError(f"Row {row} of {segment.path} is damaged. {REPAIR}")
+
+    @cached_property
+    def _checked(self) -> Array:
+        """In shared memory, so that processes forked from here on check a row once between them."""
+        checked = np.frombuffer(mmap.mmap(-1, len(self.codes) or 1), bool, len(self.codes))
+        np.logical_not(self.where(*WITH_VALUE), out=checked)
+        return checked
 
 
 def find_rows(
@@ -83,26 +107,31 @@ def find_rows(
     items: ItemTable,
     commits: Mapping[str, Sequence[str]] | None = None,
 ) -> Rows:
-    """Look up the items, or their captions.
+    """Look up the items, or their captions, in `commits` or else in the present ones.
 
-    Of several rows, the highest generation wins, and then the earliest commit. A row counts as
-    pending if its segment is not whole, or if the rows it was derived from have been replaced.
+    A row counts as pending if its segment is not whole, or if the rows it was derived from have
+    been replaced.
     """
-    commits = list_commits(store, [spec]) if commits is None else commits
+    if commits is None:
+        return _find_present_rows(store, spec, items)
     fingerprints = items.fingerprints(spec.subject)
-    table, segments = _merge(store.feature_folder(spec.key), commits[spec.key])
-    found = table.take(pc.index_in(fingerprints, table["fingerprint"].combine_chunks()))
+    log = Log.read(store.feature_folder(spec.key), commits[spec.key])
+    found = log.find(fingerprints).astype(np.intp)
+    unfound = np.flatnonzero(found < 0)
 
-    def column(name: str, otherwise: int) -> Array:
-        values: Array = found[name].fill_null(otherwise).to_numpy()
+    def taken(column: pa.Array, otherwise: int) -> Array:
+        stored = column.to_numpy()
+        values: Array = stored.take(found) if len(stored) else np.empty(len(found), stored.dtype)
+        values[unfound] = otherwise
         return values
 
     pending = _STATUSES.index(Status.PENDING)
-    names = pa.array([status.value for status in _STATUSES])
-    codes = pc.index_in(found["status"], names).fill_null(pending).to_numpy().astype(np.uint8)
-    segment = column("segment", -1)
-    lost = np.array([not each.is_whole() for each in segments] + [False])
-    codes[lost[segment]] = pending
+    statuses, reasons = log.column("status"), log.column("reason")
+    known = [*map(_STATUSES.index, statuses.dictionary.to_pylist()), pending]
+    codes = np.array(known, np.uint8).take(taken(statuses.indices, -1))
+    segment = taken(log.column("segment"), -1)
+    if (lost := np.array([not each.is_whole() for each in log.segments] + [False])).any():
+        codes[lost[segment]] = pending
 
     inputs_checksum = np.zeros(len(fingerprints), np.uint64)
     for _, read in sorted(spec.inputs.items()):
@@ -110,31 +139,29 @@ def find_rows(
         at = items.aligned(spec.subject, read.subject)
         inputs_checksum = inputs_checksum * np.uint64(0x9E3779B97F4A7C15) + inputs.checksum[at]
         codes[inputs.where(Status.PENDING)[at]] = pending
-    codes[column("inputs_checksum", 0) != inputs_checksum] = pending
-    codes[fingerprints.is_null().to_numpy(zero_copy_only=False)] = _STATUSES.index(Status.MISSING)
+    if spec.inputs:
+        codes[taken(log.column("inputs_checksum"), 0) != inputs_checksum] = pending
+    if fingerprints.null_count:
+        unseen = fingerprints.is_null().to_numpy(zero_copy_only=False)
+        codes[unseen] = _STATUSES.index(Status.MISSING)
+    texts = pa.concat_arrays([reasons.dictionary, pa.array([""])])
     return Rows(
         codes=codes,
-        reasons=found["reason"],
+        reasons=pa.DictionaryArray.from_arrays(taken(reasons.indices, len(texts) - 1), texts),
         segment=segment,
-        row=column("row", -1),
-        checksum=column("checksum", 0),
-        next_generation=column("generation", -1) + 1,
+        row=taken(log.column("row"), -1),
+        checksum=taken(log.column("checksum"), 0),
+        next_generation=taken(log.column("generation"), -1) + 1,
         inputs_checksum=inputs_checksum,
-        segments=segments,
+        segments=log.segments,
     )
 
 
-def _merge(folder: Path, commit_ids: Sequence[str]) -> tuple[pa.Table, list[MappedSegment]]:
-    """Every row, winners first, with segments numbered across the commits."""
-    tables, segments = [COMMIT_SCHEMA.empty_table()], list[MappedSegment]()
-    for commit_id in commit_ids:
-        table = read_parquet(commit_path(folder, commit_id))
-        layouts = json.loads(table.schema.metadata[b"segments"])
-        local = table["segment"].to_numpy()
-        renumbered = pa.array(np.where(local < 0, -1, local + len(segments)), pa.int32())
-        tables.append(table.set_column(table.column_names.index("segment"), "segment", renumbered))
-        segments += [MappedSegment(folder, layout) for layout in layouts]
-    merged = pa.concat_tables(tables)
-    if pc.count_distinct(merged["fingerprint"]).as_py() < len(merged):
-        merged = merged.sort_by([("generation", "descending"), ("origin", "ascending")])
-    return merged, segments
+def _find_present_rows(store: Store, spec: FeatureSpec, items: ItemTable) -> Rows:
+    commits = list_commits(store, [spec])
+    while True:
+        try:
+            return find_rows(store, spec, items, commits)
+        except VanishedError:  # compacted and collected since it was listed
+            if commits == (commits := list_commits(store, [spec])):
+                raise

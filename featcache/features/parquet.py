@@ -1,6 +1,7 @@
 """Small Parquet files, written whole and read with their checksums verified."""
 
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,9 +9,9 @@ import pyarrow.parquet as pq
 from featcache.errors import StoreError
 
 
-def to_parquet(table: pa.Table) -> bytes:
+def to_parquet(table: pa.Table, **options: Any) -> bytes:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, write_page_checksum=True)
+    pq.write_table(table, sink, write_page_checksum=True, **options)
     return bytes(sink.getvalue())
 
 

@@ -25,13 +25,14 @@ class Feature:
         self._items, self._store = items, store
         self._offsets = items.offsets(spec.subject)
         self._has_value = rows.where(*WITH_VALUE)
+        rows.check(np.arange(0))  # so that workers forked later share what is checked
 
     def __repr__(self) -> str:
         return f"<feature {self.name!r}: {self._has_value.sum()} {self.spec.kind} values>"
 
     def __contains__(self, item_id: str) -> bool:
         """Whether the item has a value, damaged or not."""
-        return item_id in self._items.positions and self._outcome(item_id).status in WITH_VALUE
+        return self._items.position(item_id) >= 0 and self._outcome(item_id).status in WITH_VALUE
 
     def __getitem__(self, item_id: str) -> Any:
         positions = self._valued(item_id)
@@ -73,8 +74,7 @@ class Feature:
         ids = [ids] if isinstance(ids, str) else list(ids)
         if self.spec.kind != "fixed" or self.spec.per_caption:
             return [self[item_id] for item_id in ids]
-        known = self._items.positions
-        positions = np.array([known.get(item_id, -1) for item_id in ids], np.int64)
+        positions = self._items.locate(ids)
         for index in np.flatnonzero((positions < 0) | ~self._has_value[positions]):
             self._valued(ids[index])
         return self.gather(positions)
@@ -84,6 +84,7 @@ class Feature:
         if not self.rows.segments:
             raise AbsentError(f"{self.name!r} has no values yet.")
         assert self._has_value[positions].all()
+        self.rows.check(positions)
         layout = self.rows.segments[0].layout["values"]
         values = np.empty((len(positions), *layout["shape"][1:]), layout["dtype"])
         numbers, rows = self.rows.segment[positions].tolist(), self.rows.row[positions].tolist()
@@ -93,8 +94,8 @@ class Feature:
         return values
 
     def _positions(self, item_id: str) -> range:
-        position = self._items.positions.get(item_id)
-        if position is None:
+        position = self._items.position(item_id)
+        if position < 0:
             raise AbsentError(
                 f"The dataset has no item {item_id!r}. Its ids look like {self._items.ids[0]!r}."
             )

@@ -1,19 +1,26 @@
 """Segments: immutable sets of uncompressed arrays, whose bytes our reader maps."""
 
 import math
-from collections.abc import Sequence
-from functools import lru_cache
+import os
+import weakref
+from collections import deque
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
-from featcache.errors import StoreError
-from featcache.features.values import Array, Fields
+from featcache.features.durable import DamagedError
+from featcache.features.values import Array, Fields, row_checksum
 
 KEYS = "fingerprints"
 OFFSETS = "_offsets"  # `<field>_offsets` says where each row of a ragged field begins
+
+# Linux allows a process 65,530 maps, so past this many the oldest are let go.
+_MAX_MAPS = 16384
+_maps: deque["weakref.ref[MappedSegment]"] = deque()
 
 
 class ArrayLayout(TypedDict):
@@ -39,54 +46,87 @@ def segment_arrays(keys: Sequence[bytes], rows: Sequence[Fields], fixed: bool) -
         else:
             arrays[name] = np.concatenate(values)
             arrays[name + OFFSETS] = np.cumsum([0, *map(len, values)], dtype=np.int64)
-    return arrays
+    return {n: np.ascontiguousarray(a, a.dtype.newbyteorder("<")) for n, a in arrays.items()}
+
+
+def row_of(arrays: Mapping[str, Array], name: str, row: int) -> Array:
+    """A view of one row of a segment's field."""
+    offsets = arrays.get(name + OFFSETS)
+    if offsets is None:
+        return arrays[name][row, ...]
+    return arrays[name][offsets.item(row) : offsets.item(row + 1)]
 
 
 class MappedSegment:
+    """Gives bytes as they lie. `Rows` checks them against their checksums."""
+
     def __init__(self, folder: Path, layout: SegmentLayout) -> None:
         self._folder, self.layout = folder, layout
+        self._arrays: Fields = {}
 
-    @property
+    def __reduce__(self) -> tuple[type["MappedSegment"], tuple[Path, SegmentLayout]]:
+        return MappedSegment, (self._folder, self.layout)
+
+    @cached_property
     def fields(self) -> list[str]:
         return [name for name in self.layout if name != KEYS and not name.endswith(OFFSETS)]
 
     @property
+    def path(self) -> Path:
+        return self._folder.joinpath(*self.layout[KEYS]["file"].split("/")[:2])
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {f"{self._folder}/{at['file']}": at["file_bytes"] for at in self.layout.values()}
+
+    @property
     def size_bytes(self) -> int:
-        return sum({a["file"]: a["file_bytes"] for a in self.layout.values()}.values())
+        return sum(self._sizes.values())
 
     def is_whole(self) -> bool:
         """Whether every file is there, at the size it was committed with."""
-        return all(_size(self._folder / a["file"]) == a["file_bytes"] for a in self.layout.values())
+        try:
+            return all(os.stat(file).st_size == size for file, size in self._sizes.items())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def check_whole(self) -> None:
+        if not self.is_whole():
+            raise DamagedError(
+                f"{self.path} is missing or cut short. Run extract again to recompute it."
+            )
+
+    def arrays(self) -> Fields:
+        """Read-only, and backed by the files."""
+        return self._arrays or self._map()
 
     def array(self, name: str) -> Array:
-        """Read-only, and backed by the file."""
-        at = self.layout[name]
-        return _mapped(
-            self._folder, at["file"], at["file_bytes"], at["offset"], at["dtype"], *at["shape"]
-        )
+        return (self._arrays or self._map())[name]
 
     def row(self, name: str, row: int) -> Array:
-        if name + OFFSETS in self.layout:
-            start, end = self.array(name + OFFSETS)[row : row + 2]
-            return self.array(name)[start:end].copy()
-        return np.array(self.array(name)[row])
+        return row_of(self.arrays(), name, row).copy()
 
+    def checksum(self, row: int, status: str) -> int:
+        arrays = self.arrays()
+        return row_checksum(status, {name: row_of(arrays, name, row) for name in self.fields})
 
-def _size(path: Path) -> int | None:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return None
+    def release(self) -> None:
+        """Let the mapped pages go. They are mapped again when next needed."""
+        self._arrays = {}
 
-
-# Linux allows a process 65,530 maps. Arrow's hold no file descriptor, unlike NumPy's.
-@lru_cache(maxsize=16384)
-def _mapped(
-    folder: Path, file: str, file_bytes: int, offset: int, dtype: str, *shape: int
-) -> Array:
-    path = folder / file
-    if _size(path) != file_bytes:
-        raise StoreError(f"{path} is missing or cut short. Run extract again to recompute it.")
-    with pa.memory_map(str(path)) as mapping:
-        buffer = mapping.read_buffer()
-    return np.frombuffer(buffer, dtype, math.prod(shape), offset).reshape(shape)
+    def _map(self) -> Fields:
+        self.check_whole()
+        buffers, arrays = {}, {}
+        for file in self._sizes:  # Arrow's maps hold no file descriptor, unlike NumPy's
+            with pa.memory_map(os.fsencode(file)) as mapping:
+                buffers[file] = mapping.read_buffer()
+            _maps.append(weakref.ref(self))
+        for name, at in self.layout.items():
+            buffer, shape = buffers[f"{self._folder}/{at['file']}"], at["shape"]
+            flat = np.frombuffer(buffer, at["dtype"], math.prod(shape), at["offset"])
+            arrays[name] = flat.reshape(shape)
+        while len(_maps) > _MAX_MAPS:
+            if oldest := _maps.popleft()():
+                oldest.release()
+        self._arrays = arrays
+        return arrays

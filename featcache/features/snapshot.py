@@ -2,32 +2,39 @@
 
 import contextlib
 import json
-import os
 import time
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from featcache.datasets.dataset import Item
-from featcache.errors import AbsentError, InputError, unknown
-from featcache.features.catalog import choose_dataset, table_path
-from featcache.features.durable import publish
+from featcache.errors import AbsentError, InputError, StoreError, unknown
+from featcache.features.catalog import choose_dataset, read_table, table_path
+from featcache.features.commits import commit_path
+from featcache.features.durable import VanishedError
 from featcache.features.fingerprints import digest_json
 from featcache.features.index import find_rows, list_commits
 from featcache.features.items import ItemTable
-from featcache.features.parquet import read_parquet
+from featcache.features.leases import Pin, add_pin, lease, lease_expiry, record_path
 from featcache.features.reader import Feature
+from featcache.features.running import wait_for_gc
 from featcache.features.spec import FeatureSpec, Record
 from featcache.features.store import Store
-
-LEASE_SECONDS = 7 * 24 * 3600
 
 
 class SnapshotRecord(Record):
     dataset: str
     table: str
     bindings: dict[str, FeatureSpec]
-    commits: dict[str, list[str]]  # by feature key
+    commits: dict[str, list[str]]  # by feature key, of the bound features and of all they read
+
+    def covers(self, earlier: "SnapshotRecord") -> bool:
+        """Whether all that `earlier` needs is still part of this one."""
+        return (self.table, self.bindings) == (earlier.table, earlier.bindings) and all(
+            set(commits) <= set(self.commits[key]) for key, commits in earlier.commits.items()
+        )
 
 
 class Snapshot:
@@ -44,7 +51,7 @@ class Snapshot:
     @cached_property
     def id(self) -> str:
         """Pass it as `snapshot=` to open this very view again."""
-        return digest_json(self.record.model_dump())[:20]
+        return digest_json(json.loads(self.record.model_dump_json()))[:20]
 
     @property
     def name(self) -> str:
@@ -61,7 +68,7 @@ class Snapshot:
 
     @cached_property
     def items(self) -> ItemTable:
-        return ItemTable(read_parquet(table_path(self.store, self.record.table)))
+        return read_table(self.store, self.record.table)
 
     @property
     def ids(self) -> list[str]:
@@ -69,9 +76,9 @@ class Snapshot:
 
     def item(self, item_id: str) -> Item:
         """The item's path, span, split, label, captions and text."""
-        if item_id not in self.items.positions:
+        if (position := self.items.position(item_id)) < 0:
             raise AbsentError(f"The dataset has no item {item_id!r}.")
-        return self.items[self.items.positions[item_id]]
+        return self.items[position]
 
     def __len__(self) -> int:
         return len(self.items)
@@ -94,20 +101,32 @@ class Snapshot:
         return Feature(name, spec, self.items, rows, self.store)
 
     def take_lease(self) -> None:
-        """Record that this view is in use. The record's modification time is when that expires."""
-        path = _record_path(self.store, self.id)
-        expiry = time.time() + LEASE_SECONDS
-        with contextlib.suppress(OSError):  # a read-only store is opened without one
-            if not path.exists():
-                publish(path, self.record.model_dump_json().encode())
-            os.utime(path, (expiry, expiry))
+        """Keep this view from `gc` for a week. A read-only store is opened without a lease."""
+        with contextlib.suppress(OSError):
+            lease(self.store, self.id, self.record.model_dump_json().encode())
+
+    def renew(self) -> None:
+        """Take a lease on a view that may be old, and fail if `gc` has had some of it."""
+        lapsed = lease_expiry(self.store, self.id) < time.time()
+        self.take_lease()
+        if lapsed:
+            wait_for_gc(self.store)
+            self.take_lease()
+        paths = [table_path(self.store, self.record.table)]
+        for key, commits in self.record.commits.items():
+            paths += [commit_path(self.store.feature_folder(key), each) for each in commits]
+        if gone := next((path for path in paths if not path.exists()), None):
+            raise VanishedError(
+                f"The snapshot {self.id} has lost {gone}. Open the store as it is now."
+            )
 
     def pin(self, holder: str) -> bool:
         """Keep this view whole until `unpin`. False if the store is read-only."""
-        self.take_lease()
-        pin = json.dumps({"snapshot": self.id, "holder": holder}).encode()
+        self.renew()
+        if not record_path(self.store, self.id).exists():
+            return False
         try:
-            publish(self.store.root / "pins" / f"{digest_json([self.id, holder])[:20]}.json", pin)
+            add_pin(self.store, Pin(snapshot=self.id, holder=holder))
         except OSError:
             return False
         return True
@@ -126,15 +145,29 @@ def open_snapshot(
     `snapshot` is the `id` of a view opened earlier.
     """
     root = Store.existing(store)
-    if snapshot is None:
-        opened = current_snapshot(root, name, recipe)
-    elif snapshot.isalnum() and _record_path(root, snapshot).exists():
-        record = SnapshotRecord.model_validate_json(_record_path(root, snapshot).read_bytes())
-        opened = Snapshot(root, record)
-    else:
-        raise InputError(f"{store} has no snapshot {snapshot!r}.")
-    opened.take_lease()
-    return opened
+    if snapshot is not None:
+        opened = recorded_snapshot(root, snapshot)
+        opened.renew()
+        return opened
+    opened = current_snapshot(root, name, recipe)
+    while True:
+        # gc reads the leases last, so one taken while its view is still current is seen.
+        opened.take_lease()
+        latest = current_snapshot(root, opened.name, recipe)
+        if latest.record.covers(opened.record):
+            return opened
+        opened = latest
+
+
+def recorded_snapshot(store: Store, snapshot_id: str) -> Snapshot:
+    path = record_path(store, snapshot_id)
+    if not snapshot_id.isalnum() or not path.exists():
+        raise InputError(f"{store.root} has no snapshot {snapshot_id!r}.")
+    with contextlib.suppress(OSError, ValidationError):
+        found = Snapshot(store, SnapshotRecord.model_validate_json(path.read_bytes()))
+        if found.id == snapshot_id:
+            return found
+    raise StoreError(f"Cannot read the snapshot {path}. Restore it, or delete it.")
 
 
 def current_snapshot(store: Store, name: str | None, recipe: str | None = None) -> Snapshot:
@@ -150,7 +183,3 @@ def current_snapshot(store: Store, name: str | None, recipe: str | None = None) 
         commits=list_commits(store, bindings.values()),
     )
     return Snapshot(store, record)
-
-
-def _record_path(store: Store, snapshot_id: str) -> Path:
-    return store.root / "snapshots" / f"{snapshot_id}.json"

@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from featcache.errors import InputError
 from featcache.features.fingerprints import digest_json
 
 # What a row is a function of: any of "captions", "id", "media" and "text", joined by "+". With
 # "captions" there is a row for each caption, and otherwise one for each item.
 Subject = str
 Kind = Literal["fixed", "ragged", "text", "transcript"]
+IMPORTED = "imported"  # the teacher of values that were made elsewhere
 
 
 def subject_of(parts: Iterable[Subject]) -> Subject:
@@ -74,8 +76,16 @@ class FeatureSpec(Record):
         return "media" in self.subject.split("+")
 
     @property
+    def imported(self) -> bool:
+        return self.teacher == IMPORTED
+
+    @property
     def weights(self) -> Checkpoint:
-        assert self.checkpoint is not None, f"{self.teacher} has no pretrained weights"
+        if self.checkpoint is None:
+            raise InputError(
+                "An imported feature has no model, so it can be neither searched by text nor "
+                "read by a teacher. It can be loaded, trained on and exported."
+            )
         return self.checkpoint
 
     def closure(self) -> list["FeatureSpec"]:

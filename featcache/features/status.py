@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from featcache.features.catalog import choose_dataset, dataset_names
+from featcache.features.leases import pins
 from featcache.features.outcomes import Status
 from featcache.features.reader import Feature
+from featcache.features.running import running
 from featcache.features.snapshot import current_snapshot
 from featcache.features.store import Store
 
@@ -37,12 +39,15 @@ class DatasetStatus:
 class StoreStatus:
     store: str
     datasets: dict[str, DatasetStatus]
+    pins: list[dict[str, str]]
 
 
 def store_status(path: str | Path, name: str | None = None) -> StoreStatus:
     store = Store.existing(path)
-    names = [name] if name else dataset_names(store)
-    return StoreStatus(str(store.root), {name: _dataset(store, name) for name in names})
+    with running(store, "status"):
+        names = [name] if name else dataset_names(store)
+        datasets = {name: _dataset(store, name) for name in names}
+    return StoreStatus(str(store.root), datasets, [p.model_dump() for p in pins(store).values()])
 
 
 def _dataset(store: Store, name: str) -> DatasetStatus:

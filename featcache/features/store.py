@@ -8,7 +8,7 @@ from pathlib import Path
 
 from featcache.errors import InputError, StoreError
 from featcache.features.backends import BACKENDS, checked_backend
-from featcache.features.durable import publish
+from featcache.features.durable import publish, published
 from featcache.features.file_hashes import FileHashes
 from featcache.features.fingerprints import digest_json
 from featcache.features.spec import FeatureSpec
@@ -77,6 +77,7 @@ class Store:
     def create(self) -> None:
         if not self.exists:
             publish(self.root / _MARKER, json.dumps({"format_version": FORMAT_VERSION}).encode())
+            (self.root / "running").mkdir(exist_ok=True)  # gc needs it when the disk is full
 
     @property
     def backend(self) -> str:
@@ -93,6 +94,9 @@ class Store:
 
     def feature_folder(self, key: str) -> Path:
         return self.root / "features" / key
+
+    def feature_keys(self) -> list[str]:
+        return published(self.root / "features", "")
 
     def constants_path(self, key: str) -> Path:
         return self.feature_folder(key) / "constants.npz"

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from featcache.features.outcomes import Status
 from featcache.features.spec import Kind
 
 Array = NDArray[Any]
@@ -57,12 +57,18 @@ def in_float16(fields: Fields) -> Fields:
         return {n: a.astype(np.float16) if a.dtype == np.float32 else a for n, a in fields.items()}
 
 
-def row_checksum(status: Status, fields: Fields | None) -> int:
+def row_checksum(status: str, fields: Fields | None) -> int:
+    """The arrays must be contiguous."""
     hasher = xxhash.xxh3_64(status.encode())
     for name, array in sorted((fields or {}).items()):
-        hasher.update(f"\0{name}\0{array.dtype.str}{array.shape}".encode())
-        hasher.update(array.tobytes())
+        hasher.update(_heading(name, array.dtype, array.shape))
+        hasher.update(array)  # type: ignore[arg-type]
     return hasher.intdigest()
+
+
+@lru_cache(maxsize=4096)
+def _heading(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return f"\0{name}\0{dtype.str}{shape}".encode()
 
 
 def unit_length(vectors: Array) -> Array:

@@ -1,20 +1,25 @@
 """Adding rows to a feature: a segment first, then the commit that publishes it."""
 
-import json
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from featcache.errors import StoreError
 from featcache.features.backends import BACKENDS, checked_backend, write_segment
+from featcache.features.commits import COMMIT_SCHEMA, commit_path, encode_commit
 from featcache.features.durable import make_folder, publish, remove, sync_tree, unique_id
-from featcache.features.index import COMMIT_SCHEMA, commit_path
-from featcache.features.outcomes import NOT_STORED, WITH_VALUE, Outcome
-from featcache.features.parquet import to_parquet
-from featcache.features.segments import SegmentLayout, segment_arrays
+from featcache.features.outcomes import WITH_VALUE, Outcome, Status
+from featcache.features.running import running
+from featcache.features.segments import SegmentLayout, row_of, segment_arrays
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
 from featcache.features.values import Fields, row_checksum
+
+SEGMENT_BYTES = 256 * 2**20
 
 
 class Row(NamedTuple):
@@ -25,19 +30,66 @@ class Row(NamedTuple):
     inputs_checksum: int = 0  # of the rows it was derived from
 
 
+class Draft:
+    """A commit in the making. Nothing of it can be seen until `publish`."""
+
+    def __init__(self, folder: Path, backend: str) -> None:
+        self._folder, self._backend, self.id = folder, backend, unique_id()
+        self._segments: list[Path] = []
+        self._commit: Path | None = None
+
+    def write_segment(self, arrays: Fields) -> SegmentLayout:
+        name = f"seg/{unique_id()}{BACKENDS[self._backend]}"
+        make_folder(self._folder / "seg")
+        self._segments.append(self._folder / name)
+        layout = write_segment(self._backend, self._folder, name, arrays)
+        sync_tree(self._folder / name)
+        return layout
+
+    def publish(
+        self, table: pa.Table, segments: Sequence[SegmentLayout], replaces: Sequence[str] = ()
+    ) -> None:
+        commit_id, data = encode_commit(self.id, table, segments, replaces)
+        self._commit = commit_path(self._folder, commit_id)
+        publish(self._commit, data)
+
+    def abandon(self) -> None:
+        if not (self._commit and self._commit.exists()):
+            for segment in self._segments:
+                remove(segment)
+
+
+@contextlib.contextmanager
+def drafting(store: Store, key: str, backend: str | None = None) -> Iterator[Draft]:
+    """A `backend` becomes the store's usual one; None means that one."""
+    draft = Draft(store.feature_folder(key), backend or store.backend)
+    try:
+        with running(store, "write"):
+            if backend:
+                store.remember_backend(backend)
+            yield draft
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to {store.feature_folder(key)}: {error.strerror or error}. What was "
+            "committed is safe; put that right and run the same command again."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.abandon()
+
+
 class FeatureWriter:
     """Gathers rows in memory. Any number of writers may work on one feature at once."""
 
     def __init__(self, store: Store, spec: FeatureSpec, backend: str | None = None) -> None:
-        """A `backend` becomes the store's usual one; None means that one."""
         self._store, self._spec = store, spec
-        self._chosen = backend and checked_backend(backend)
-        self._folder = store.feature_folder(spec.key)
+        self._backend = backend and checked_backend(backend)
         self._rows: list[Row] = []
         self.held_bytes = 0
 
     def add(self, row: Row) -> None:
-        assert row.outcome.status not in NOT_STORED
+        """A pending row withdraws those of earlier generations."""
+        assert row.outcome.status != Status.MISSING
         assert (row.fields is not None) == (row.outcome.status in WITH_VALUE)
         self._rows.append(row)
         self.held_bytes += 500 + sum(array.nbytes for array in (row.fields or {}).values())
@@ -45,51 +97,34 @@ class FeatureWriter:
     def commit(self) -> None:
         if not self._rows:
             return
-        commit_id, backend = unique_id(), self._chosen or self._store.backend
-        segment = f"seg/{commit_id}{BACKENDS[backend]}"
-        try:
-            if self._chosen:
-                self._store.remember_backend(backend)
+        keys = [row.fingerprint for row in self._rows if row.fields is not None]
+        valued = [row.fields for row in self._rows if row.fields is not None]
+        arrays = segment_arrays(keys, valued, fixed=self._spec.kind == "fixed") if keys else {}
+        with drafting(self._store, self._spec.key, self._backend) as draft:
             self._store.add_feature(self._spec)
-            table = self._table(commit_id, self._write_segment(backend, segment))
-            publish(commit_path(self._folder, commit_id), to_parquet(table))
-        except OSError as error:
-            if not commit_path(self._folder, commit_id).exists():
-                remove(self._folder / segment)
-            raise StoreError(
-                f"Cannot write to {self._folder}: {error.strerror or error}. What was committed is "
-                "safe; put that right and run the same command again."
-            ) from error
+            segments = [draft.write_segment(arrays)] if arrays else []
+            draft.publish(self._table(draft.id, arrays), segments)
         self._rows, self.held_bytes = [], 0
 
-    def _write_segment(self, backend: str, name: str) -> list[SegmentLayout]:
-        valued = {i: row.fields for i, row in enumerate(self._rows) if row.fields is not None}
-        if not valued:
-            return []
-        keys = [self._rows[i].fingerprint for i in valued]
-        arrays = segment_arrays(keys, list(valued.values()), fixed=self._spec.kind == "fixed")
-        make_folder(self._folder / "seg")
-        layout = write_segment(backend, self._folder, name, arrays)
-        sync_tree(self._folder / name)
-        return [layout]
-
-    def _table(self, commit_id: str, segments: list[SegmentLayout]) -> pa.Table:
-        records, position = [], 0
-        for row in self._rows:
-            has_value = row.fields is not None
-            records.append(
-                {
-                    "fingerprint": row.fingerprint,
-                    "status": row.outcome.status.value,
-                    "reason": row.outcome.reason.encode(errors="backslashreplace").decode(),
-                    "segment": 0 if has_value else -1,
-                    "row": position if has_value else -1,
-                    "checksum": row_checksum(row.outcome.status, row.fields),
-                    "inputs_checksum": row.inputs_checksum,
-                    "generation": row.generation,
-                    "origin": commit_id,
-                }
-            )
-            position += has_value
-        schema = COMMIT_SCHEMA.with_metadata({"segments": json.dumps(segments)})
-        return pa.Table.from_pylist(records, schema)
+    def _table(self, origin: str, arrays: Fields) -> pa.Table:
+        fingerprints, outcomes, fields, generations, inputs = zip(*self._rows, strict=True)
+        has_value = np.array([each is not None for each in fields])
+        rows = np.where(has_value, np.cumsum(has_value) - 1, -1)
+        statuses = [outcome.status.value for outcome in outcomes]
+        # Of the rows as stored, which is how they will be checked.
+        checksums = [
+            row_checksum(status, {name: row_of(arrays, name, row) for name in names or ()})
+            for status, names, row in zip(statuses, fields, rows.tolist(), strict=True)
+        ]
+        columns = {
+            "fingerprint": fingerprints,
+            "status": statuses,
+            "reason": [each.reason.encode(errors="backslashreplace").decode() for each in outcomes],
+            "segment": has_value.astype(np.int32) - 1,
+            "row": rows,
+            "checksum": checksums,
+            "inputs_checksum": inputs,
+            "generation": generations,
+            "origin": [origin] * len(rows),
+        }
+        return pa.table(columns, COMMIT_SCHEMA)
