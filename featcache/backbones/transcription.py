@@ -1,12 +1,11 @@
 """Deciding what to believe of Whisper's output, and listening again where it stopped early."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from featcache.backbones.speech_windows import Window
-from featcache.backbones.whisper import Whisper
-from featcache.backbones.whisper_decoding import Decoded, GreedyDecoder, Phrase
+from featcache.backbones.whisper_decoding import Decoded, Phrase
 from featcache.features.values import Segment
 
 # Whisper writes text for anything, often confidently. A window is believed if its mean
@@ -26,8 +25,12 @@ class Heard:
 
 
 class Transcriber:
-    def __init__(self, model: Whisper, language: str, task: str) -> None:
-        self._model, self._decode = model, GreedyDecoder(model, language, task)
+    """For either engine."""
+
+    def __init__(
+        self, decode: Callable[[list[Window]], list[Decoded]], text: Callable[[list[int]], str]
+    ) -> None:
+        self._decode, self._text = decode, text
 
     def __call__(self, windows: Sequence[Window]) -> list[Heard]:
         results = [Heard() for _ in windows]
@@ -54,7 +57,7 @@ class Transcriber:
         for phrase in _sound_phrases(decoded, in_doubt, window.seconds):
             start = phrase.start_seconds
             covered = window.seconds if phrase.end_seconds is None else phrase.end_seconds
-            text = self._model.text(phrase.tokens)
+            text = self._text(phrase.tokens)
             slack = _TIMING_SLACK_SECONDS
             if any(map(str.isalnum, text)) and window.speech_seconds(
                 start - slack, covered + slack

@@ -1,6 +1,7 @@
 """Finding a translation or chat model's files, in the layout that transformers saves."""
 
 import os
+from pathlib import Path
 
 from featcache.backbones.checkpoints import Located, ModelFiles
 from featcache.errors import InputError
@@ -14,6 +15,17 @@ _OPTIONAL = (
 )
 
 
+def _optional(files: ModelFiles, name: str) -> Path | None:
+    """A mirror of the hub answers for a file that is not there with a bare 404."""
+    try:
+        return files.find(name)
+    except InputError as error:
+        cause = getattr(error.__context__, "__cause__", None)
+        if getattr(getattr(cause, "response", None), "status_code", None) == 404:
+            return None
+        raise
+
+
 def locate_translator(name: str) -> Located:
     if "/" not in name and not os.path.isdir(name):
         raise InputError(
@@ -23,5 +35,5 @@ def locate_translator(name: str) -> Located:
     files = ModelFiles.named(name)
     model = files.read_json("config.json")
     narrow = (model.get("dtype") or model.get("torch_dtype")) in ("float16", "bfloat16")
-    paths = [files.require("config.json"), *filter(None, map(files.find, _OPTIONAL))]
+    paths = [files.require("config.json"), *filter(None, (_optional(files, n) for n in _OPTIONAL))]
     return Located(files, [*paths, *files.weight_files()], {"bytes_a_weight": 2 if narrow else 4})

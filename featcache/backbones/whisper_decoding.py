@@ -11,6 +11,10 @@ from featcache.backbones.speech_windows import Window
 from featcache.backbones.whisper import Memory, Whisper
 from featcache.errors import FeatcacheError
 
+NOT_FINITE = (
+    "Whisper's logits are not finite. Check its weights, or use --set whisper.precision=exact."
+)
+
 _TICK_SECONDS = 0.02
 _LATEST_FIRST_TICK = 50
 # A phrase repeated this often, over at least this many tokens, is a loop and not speech.
@@ -55,7 +59,7 @@ class _Best(NamedTuple):
     tick_sum: float
 
 
-class _Row:
+class Row:
     """Whisper's grammar: a timestamp, text, a timestamp, and again, with time never going back."""
 
     def __init__(self, decoded: Decoded, seconds: float) -> None:
@@ -76,10 +80,7 @@ class _Row:
     def advance(self, best: _Best, first_tick: int) -> int | None:
         """Take the most likely token that the grammar allows. None ends the row."""
         if not math.isfinite(best.text_sum):
-            raise FeatcacheError(
-                "Whisper's logits are not finite. Check its weights, "
-                "or use --set whisper.precision=exact."
-            )
+            raise FeatcacheError(NOT_FINITE)
         phrase, never = self._open, -math.inf
         text, text_sum = (best.text_logit, best.text_sum) if phrase else (never, never)
         end = best.end_logit if self.decoded.phrases else never
@@ -92,16 +93,20 @@ class _Row:
         total = top + math.log(sum(math.exp(value - top) for value in (text_sum, end, tick_sum)))
         self.decoded.log_probabilities.append(chosen - total)
         if tick_sum > max(text, end):
-            return first_tick + self._tick if self._add_tick(int(best.tick)) else None
+            return first_tick + self._tick if self.add_tick(int(best.tick)) else None
         if phrase is None or end >= text:
             self.decoded.finished = True
             return None
-        phrase.tokens.append(int(best.text_token))
-        self._text.append(int(best.text_token))
-        self.decoded.loop = repeated_tail(self._text)
-        return None if self.decoded.loop else int(best.text_token)
+        return int(best.text_token) if self.add_text(int(best.text_token)) else None
 
-    def _add_tick(self, tick: int) -> bool:
+    def add_text(self, token: int) -> bool:
+        """Whether the row goes on, as with `add_tick`."""
+        self.decoded.phrases[-1].tokens.append(token)
+        self._text.append(token)
+        self.decoded.loop = repeated_tail(self._text)
+        return self.decoded.loop is None
+
+    def add_tick(self, tick: int) -> bool:
         self._tick, seconds = tick, tick * _TICK_SECONDS
         if self._open is not None:
             self._open.end_seconds = min(seconds, self._seconds)
@@ -132,7 +137,7 @@ class GreedyDecoder:
     def __call__(self, windows: list[Window]) -> list[Decoded]:
         memory = self._model.listen([window.samples for window in windows])
         results, logits = self._prompt(memory, len(windows))
-        rows = [_Row(result, w.seconds) for result, w in zip(results, windows, strict=True)]
+        rows = [Row(result, w.seconds) for result, w in zip(results, windows, strict=True)]
         for _ in range(self._model.max_tokens):
             pairs = zip(rows, self._best(logits, rows), strict=True)
             tokens = [row.advance(best, self._first_tick) for row, best in pairs]
@@ -161,7 +166,7 @@ class GreedyDecoder:
             logits = self._model.step([config["tasks"][self._task]] * count, memory)
         return [Decoded(*pair) for pair in zip(languages, no_speech, strict=True)], logits
 
-    def _best(self, logits: Tensor, rows: list[_Row]) -> list[_Best]:
+    def _best(self, logits: Tensor, rows: list[Row]) -> list[_Best]:
         """All that the rows need of the logits, in one transfer from the device."""
         low, high = torch.tensor([row.allowed_ticks() for row in rows], device=logits.device).T
         barred = (self._ticks < low[:, None]) | (self._ticks > high[:, None])

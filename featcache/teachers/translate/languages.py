@@ -23,7 +23,7 @@ _KNOWN = """
     tl Tagalog tgl_Latn  tr Turkish tur_Latn  uk Ukrainian ukr_Cyrl  ur Urdu urd_Arab
     vi Vietnamese vie_Latn  yo Yoruba yor_Latn  zh Chinese zho_Hans  zu Zulu zul_Latn
 """
-_ROWS = re.findall(r"(\w+) (\w+) (\w+)", _KNOWN)
+_ROWS: list[tuple[str, str, str]] = re.findall(r"(\w+) (\w+) (\w+)", _KNOWN)
 _NAMES = {code: name for code, name, _ in _ROWS}
 _LONG_CODES = {code: long for code, _, long in _ROWS}
 _CODES = {word.lower(): code for code, name, _ in _ROWS for word in (code, name)}
