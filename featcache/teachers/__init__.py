@@ -12,6 +12,7 @@ from featcache.teachers.clip import Clip
 from featcache.teachers.clip_speech import ClipSpeech
 from featcache.teachers.clip_text import ClipText
 from featcache.teachers.imagebind import ImageBindAudio, ImageBindVideo
+from featcache.teachers.qwen import QwenCaption
 from featcache.teachers.translate import Translate
 from featcache.teachers.whisper import Whisper
 
@@ -25,6 +26,7 @@ TEACHERS: dict[str, type[Teacher[Any]]] = {
     "clap_text": ClapText,
     "imagebind_video": ImageBindVideo,
     "imagebind_audio": ImageBindAudio,
+    "qwen_caption": QwenCaption,
     "translate": Translate,
 }
 
