@@ -11,6 +11,8 @@ from featcache.teachers.clap import Clap, ClapText
 from featcache.teachers.clip import Clip
 from featcache.teachers.clip_speech import ClipSpeech
 from featcache.teachers.clip_text import ClipText
+from featcache.teachers.covr_query import CovrQuery
+from featcache.teachers.covr_vector import CovrGalleryVector, CovrQueryVector
 from featcache.teachers.imagebind import ImageBindAudio, ImageBindVideo
 from featcache.teachers.qwen import QwenCaption
 from featcache.teachers.translate import Translate
@@ -27,6 +29,9 @@ TEACHERS: dict[str, type[Teacher[Any]]] = {
     "imagebind_video": ImageBindVideo,
     "imagebind_audio": ImageBindAudio,
     "qwen_caption": QwenCaption,
+    "covr_query": CovrQuery,
+    "covr_gallery_vector": CovrGalleryVector,
+    "covr_query_vector": CovrQueryVector,
     "translate": Translate,
 }
 
