@@ -7,24 +7,9 @@ import typer
 from typer import Argument, Option
 
 import featcache
+from featcache.cli import options as o
 from featcache.cli import output
 from featcache.cli.extracting_output import print_preview, print_summary
-from featcache.cli.options import (
-    ClassPrompt,
-    Device,
-    Features,
-    Force,
-    Json,
-    Media,
-    Name,
-    Recipe,
-    RetryFailed,
-    Settings,
-    Source,
-    Store,
-    assignments,
-    names,
-)
 from featcache.errors import FeatcacheError, InputError, unknown
 
 commands = typer.Typer()
@@ -33,7 +18,7 @@ commands = typer.Typer()
 @commands.command()
 def demo(
     store: Annotated[str | None, Option(metavar="DIR", help="Keep the store here.")] = None,
-    json: Json = False,
+    json: o.Json = False,
 ) -> None:
     """Extract five bundled clips through a Prefect flow, and search them."""
     from featcache.cli.demo import run_demo
@@ -43,60 +28,75 @@ def demo(
 
 @commands.command()
 def plan(
-    source: Source,
-    store: Store,
-    features: Features = None,
-    recipe: Recipe = None,
-    settings: Settings = None,
-    media: Media = None,
-    name: Name = None,
-    class_prompt: ClassPrompt = None,
-    device: Device = "auto",
-    retry_failed: RetryFailed = False,
-    force: Force = None,
-    json: Json = False,
+    source: o.Source,
+    store: o.Store,
+    features: o.Features = None,
+    recipe: o.Recipe = None,
+    settings: o.Settings = None,
+    media: o.Media = None,
+    name: o.Name = None,
+    class_prompt: o.ClassPrompt = None,
+    device: o.Device = "auto",
+    retry_failed: o.RetryFailed = False,
+    force: o.Force = None,
+    json: o.Json = False,
 ) -> None:
     """Say what extract would compute and why, with estimated bytes and time."""
-    output.show(featcache.plan(**_extraction(locals())), print_preview, json)
+    output.show(featcache.plan(**_arguments(locals())), print_preview, json)
 
 
 @commands.command()
 def extract(
-    source: Source,
-    store: Store,
-    features: Features = None,
-    recipe: Recipe = None,
-    settings: Settings = None,
-    media: Media = None,
-    name: Name = None,
-    class_prompt: ClassPrompt = None,
-    device: Device = "auto",
-    retry_failed: RetryFailed = False,
-    force: Force = None,
-    prefect: Annotated[
-        bool, Option("--prefect", help="Run as a Prefect flow, on an embedded server if need be.")
-    ] = False,
-    max_failed: Annotated[
-        str, Option(metavar="PERCENT", help="Exit with 3 if more of the items fail in this run.")
-    ] = "5",
-    json: Json = False,
+    source: o.Source,
+    store: o.Store,
+    features: o.Features = None,
+    recipe: o.Recipe = None,
+    settings: o.Settings = None,
+    media: o.Media = None,
+    name: o.Name = None,
+    class_prompt: o.ClassPrompt = None,
+    device: o.Device = "auto",
+    backend: o.Backend = None,
+    cluster: o.Cluster = None,
+    shard: o.Shard = None,
+    retry_failed: o.RetryFailed = False,
+    force: o.Force = None,
+    prefect: o.Prefect = False,
+    max_failed: o.MaxFailed = "5",
+    json: o.Json = False,
 ) -> None:
     """Compute the features that the store lacks."""
-    arguments, limit = _extraction(locals()), _percent(max_failed)
-    try:
-        summary = featcache.extract(**arguments, prefect=prefect)
-    except KeyboardInterrupt:
-        raise FeatcacheError("Stopped. Finished items are kept; run again to resume.") from None
-    output.show(summary, print_summary, json)
-    if 100 * summary.failed_items > limit * summary.items:
-        share = f"{summary.failed_items:,} of {summary.items:,} items"
-        output.print_error(f"{share} failed, which is more than --max-failed ({limit:g} %).")
-        raise typer.Exit(3)
+    _run("extract", locals())
+
+
+@commands.command()
+def rebuild(
+    store: o.Store,
+    features: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Only these, and what depends on them.")
+    ] = None,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME", help="Only the features that this recipe named.")
+    ] = None,
+    settings: o.Settings = None,
+    name: o.Name = None,
+    device: o.Device = "auto",
+    backend: o.Backend = None,
+    cluster: o.Cluster = None,
+    shard: o.Shard = None,
+    retry_failed: o.RetryFailed = False,
+    force: o.Force = None,
+    prefect: o.Prefect = False,
+    max_failed: o.MaxFailed = "5",
+    json: o.Json = False,
+) -> None:
+    """Build features whose model, code or settings changed, beside the old ones."""
+    _run("rebuild", locals())
 
 
 @commands.command()
 def recipes(
-    name: Annotated[str | None, Argument(metavar="[NAME]")] = None, json: Json = False
+    name: Annotated[str | None, Argument(metavar="[NAME]")] = None, json: o.Json = False
 ) -> None:
     """List the built-in recipes, or print one to copy and extend."""
     from featcache.extraction.recipe_files import BUILT_IN
@@ -109,13 +109,25 @@ def recipes(
         output.show(Path(BUILT_IN[name]).read_text("utf-8"), lambda text: print(text, end=""), json)
 
 
-def _extraction(given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments that `plan` and `extract` share, as the Python calls take them."""
-    same = ("source", "store", "recipe", "media", "name", "class_prompt", "device", "retry_failed")
-    return {name: given[name] for name in same} | {
-        "features": names(given["features"]),
-        "settings": assignments(given["settings"], "clip.num_frames=32"),
-        "force": given["force"] or (),
+def _run(call: str, given: dict[str, Any]) -> None:
+    arguments, limit = _arguments(given), _percent(given["max_failed"])
+    try:
+        from featcache import api
+
+        summary = getattr(api, call)(**arguments)
+    except KeyboardInterrupt:
+        raise FeatcacheError("Stopped. Finished items are kept; run again to resume.") from None
+    output.show(summary, print_summary, given["json"])
+    if excess := summary.excess(limit):
+        output.print_error(excess)
+        raise typer.Exit(3)
+
+
+def _arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as the Python call takes them."""
+    return {name: value for name, value in given.items() if name not in ("json", "max_failed")} | {
+        "features": o.names(given["features"]),
+        "settings": o.assignments(given["settings"], "clip.num_frames=32"),
     }
 
 

@@ -27,6 +27,21 @@ ClassPrompt = Annotated[
 ]
 Name = Annotated[str | None, Option(help="The dataset's name in the store.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where the models run.")]
+Backend = Annotated[
+    str | None,
+    Option(metavar="zarr|hdf5", help="The format of new segments. The store remembers it."),
+]
+Cluster = Annotated[
+    str | None,
+    Option(metavar="local[:N]|ADDRESS|FILE", help="Dask workers: here, running, or in a queue."),
+]
+Shard = Annotated[str | None, Option(metavar="i/N", help="Do one task's share of a job array.")]
+Prefect = Annotated[
+    bool, Option("--prefect", help="Run as a Prefect flow, on an embedded server if need be.")
+]
+MaxFailed = Annotated[
+    str, Option(metavar="PERCENT", help="Exit with 3 if more of the items fail in this run.")
+]
 RetryFailed = Annotated[
     bool, Option("--retry-failed", help="Try damaged and unreadable items again.")
 ]

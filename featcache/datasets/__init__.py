@@ -7,7 +7,7 @@ from pathlib import Path
 
 from featcache.datasets.benchmarks import BENCHMARKS
 from featcache.datasets.dataset import Dataset, Item
-from featcache.datasets.folder import folder_items
+from featcache.datasets.folder import FolderItems
 from featcache.datasets.manifest import manifest_items
 from featcache.errors import InputError, unknown
 
@@ -39,7 +39,7 @@ def load_dataset(
             raise InputError(
                 f"--media goes with a manifest or a benchmark, but {source} is a folder."
             )
-        dataset = Dataset(name or path.name, path, folder_items(path))
+        dataset = Dataset(name or path.name, path, FolderItems(path))
     elif path.exists():
         dataset = Dataset(name or path.stem, path, manifest_items(path, root or path.parent))
     else:

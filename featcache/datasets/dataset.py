@@ -1,5 +1,6 @@
 """The items of a dataset, before anything is hashed or stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -23,5 +24,5 @@ class Item(NamedTuple):
 class Dataset:
     name: str
     source: Path
-    items: list[Item]
+    items: Sequence[Item]
     notes: tuple[str, ...] = ()  # what the user should know, such as a split that is absent

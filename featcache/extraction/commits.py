@@ -8,7 +8,7 @@ import numpy as np
 
 from featcache.errors import FeatcacheError
 from featcache.extraction.jobs import Result
-from featcache.extraction.plan import Plan
+from featcache.extraction.shards import Shard
 from featcache.features.index import Rows
 from featcache.features.outcomes import NOT_STORED
 from featcache.features.spec import FeatureSpec
@@ -20,17 +20,23 @@ FIRST_COMMIT_SECONDS, _LONGEST_WAIT_SECONDS = 2.0, 40.0
 _SEGMENT_BYTES = 256 * 2**20
 
 
+Shape = tuple[np.dtype[Any], tuple[int, ...]]  # of a row, less the axis that may vary
+
+
 class Committer:
     def __init__(
-        self, plan: Plan, specs: Mapping[str, FeatureSpec], rows: Mapping[str, Rows]
+        self, shard: Shard, shapes: Mapping[str, Shape | None] = {}, early: bool = True
     ) -> None:
-        self._plan, self._specs, self._rows = plan, specs, rows
-        self._writers = {key: FeatureWriter(plan.store, spec) for key, spec in specs.items()}
-        self._fingerprints = {key: plan.items.fingerprints(s.subject) for key, s in specs.items()}
-        self._wait_seconds, self._last_commit = FIRST_COMMIT_SECONDS, time.monotonic()
-        self.written: dict[str, list[int]] = {key: [] for key in specs}  # positions
+        """`shapes` were seen by other workers. Without `early`, the first wait is the longest."""
+        self._items, self._specs, self._rows = shard.items, shard.specs, shard.rows
+        specs = shard.specs.items()
+        self._writers = {key: FeatureWriter(shard.store, spec) for key, spec in specs}
+        self._fingerprints = {key: shard.items.fingerprints(spec.subject) for key, spec in specs}
+        self._wait_seconds = FIRST_COMMIT_SECONDS if early else _LONGEST_WAIT_SECONDS
+        self._last_commit = time.monotonic()
+        self.written: dict[str, list[int]] = {key: [] for key, _ in specs}  # positions
         self.faults: dict[tuple[str, int], str] = {}  # passing faults, by key and position
-        self._shapes = {key: _stored_shape(rows[key]) for key in specs}
+        self.shapes = {key: _stored_shape(shard.rows[key]) or shapes.get(key) for key, _ in specs}
         self.seconds = 0.0
 
     def add(self, result: Result) -> None:
@@ -40,7 +46,7 @@ class Committer:
             return
         if fields is not None and (flaw := self._flaw(key, fields)):
             spec = self._specs[key]
-            item_id = self._plan.items.ids[self._plan.items.owners(spec.subject)[position]]
+            item_id = self._items[self._items.owners(spec.subject)[position]].id
             raise FeatcacheError(
                 f"{spec.teacher} gave values for {item_id!r} that {flaw}. Finished items are kept."
             )
@@ -58,14 +64,8 @@ class Committer:
                 return f"are not finite in {array.dtype}. Check the model's weights"
         values, fixed = fields["values"], self._specs[key].kind == "fixed"
         shape = values.dtype, values.shape if fixed else values.shape[1:]
-        usual = self._shapes[key] = self._shapes[key] or shape
-        if shape == usual:
-            return None
-        was, now = (
-            f"{dtype} {['n'] * (not fixed) + list(sides)}" for dtype, sides in (usual, shape)
-        )
-        advice = "; for a first axis that varies, declare output='ragged'" if fixed else ""
-        return f"are {now}, where its others are {was}{advice}".replace("'n'", "n")
+        usual = self.shapes[key] = self.shapes[key] or shape
+        return shape_flaw(self._specs[key], shape, usual)
 
     def commit_if_due(self) -> None:
         held = max(writer.held_bytes for writer in self._writers.values())
@@ -82,7 +82,16 @@ class Committer:
         self.seconds += self._last_commit - started
 
 
-def _stored_shape(rows: Rows) -> tuple[np.dtype[Any], tuple[int, ...]] | None:
+def shape_flaw(spec: FeatureSpec, shape: Shape, usual: Shape) -> str | None:
+    if shape == usual:
+        return None
+    fixed = spec.kind == "fixed"
+    was, now = (f"{dtype} {['n'] * (not fixed) + list(sides)}" for dtype, sides in (usual, shape))
+    advice = "; for a first axis that varies, declare output='ragged'" if fixed else ""
+    return f"are {now}, where its others are {was}{advice}".replace("'n'", "n")
+
+
+def _stored_shape(rows: Rows) -> Shape | None:
     if not rows.segments:
         return None
     layout = rows.segments[0].layout["values"]

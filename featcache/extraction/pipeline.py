@@ -48,6 +48,7 @@ class Pipeline:
         self._threads: list[threading.Thread] = []
         self._feeders, self._memory = 0, MemoryGuard(lanes.count)
         self.inference_seconds = dict.fromkeys(runners, 0.0)
+        self.finished = False
 
     def run(self, jobs: Iterable[Job], readers: Sequence[Reader]) -> Iterator[list[Result]]:
         """Finished items, at least once a second even if there are none. Call `stop` afterwards."""
@@ -68,6 +69,7 @@ class Pipeline:
             except queue.Empty:
                 step = list
             yield list(step())
+        self.finished = True
 
     def stop(self) -> None:
         self._queue.stop()

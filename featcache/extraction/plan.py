@@ -5,22 +5,28 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from featcache.backbones.checkpoints import Resolver
-from featcache.datasets import load_dataset
 from featcache.errors import InputError
+from featcache.extraction.cluster import Cluster
 from featcache.extraction.inventory import Inventory
-from featcache.extraction.options import ExtractOptions
-from featcache.extraction.recipe import Recipe
+from featcache.extraction.listing import Listing
+from featcache.extraction.options import RunOptions
+from featcache.extraction.orders import order_for
 from featcache.extraction.stages import Stage, device_memory_bytes, pack_stages
-from featcache.features.catalog import DatasetHistory
+from featcache.features.backends import checked_backend
+from featcache.features.file_hashes import hash_here
 from featcache.features.index import Rows, find_rows
 from featcache.features.outcomes import FAILED, Status
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
 from featcache.features.values import Array
+from featcache.progress import progress_bar
 from featcache.teachers import teacher_of
+
+_SAVE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -32,33 +38,61 @@ class Work:
 
 
 class Plan:
-    def __init__(self, options: ExtractOptions, writing: bool, show_progress: bool = True) -> None:
-        """Every mistake in `options` is raised here, the cheapest to find first."""
-        self.options, self.show_progress = options, show_progress
-        self._started = time.perf_counter()
-        self.store = Store.at(options.store)
+    def __init__(self, options: RunOptions, writing: bool, show_progress: bool = True) -> None:
+        """Every mistake in `options` is raised here, the cheapest to find first. A plan with a
+        cluster must be closed."""
+        self.options, self.show_progress, self._writing = options, show_progress, writing
+        self._started = self._last_saved = time.perf_counter()
+        self.store, self.share = Store.at(options.store), options.share
+        if options.backend is not None:
+            checked_backend(options.backend)
+        cluster = Cluster(options.cluster, options.device) if options.cluster else None
+        self.cluster = cluster if writing else None
         if writing:
             self.store.check_writable()
-        dataset = load_dataset(options.source, options.media, options.name, options.class_prompt)
-        self.history = DatasetHistory(self.store, dataset.name)
-        recipe = Recipe(options, self.history.bindings())
-        for item_id in set(options.force).difference(item.id for item in dataset.items):
-            raise InputError(f"--force {item_id}: the dataset has no such id.")
-        self.recipe_name, self._resolver = recipe.name, Resolver(self.store)
-        self.specs = recipe.specs(self._resolver)
-        self.inventory = Inventory.take(dataset, self.history, show_progress)
-        self.items = self.inventory.items
-        self._check_media_found()
-        self.work: dict[str, Work] = {}
-        for spec in self.specs.values():
-            self.work[spec.key] = self._find_work(spec)
+        self.order = order_for(options, self.store)
+        self.history, listing = self.order.history, self.order.listing
+        forced = pa.array(options.force, pa.string())
+        if options.force and not all(known := pc.is_in(forced, listing.table["id"]).to_pylist()):
+            raise InputError(f"--force {forced[known.index(False)]}: the dataset has no such id.")
+        self._resolver = Resolver(self.store)
+        self.specs = self.order.recipe.specs(self._resolver)
+        try:
+            self.inventory = self._take(listing.share(*self.share) if self.share else listing)
+            self.items = self.inventory.items
+            self._check_media_found()
+            self.work: dict[str, Work] = {}
+            for spec in self.specs.values():
+                self.work[spec.key] = self._find_work(spec)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self.cluster:
+            self.cluster.close()
+
+    def _take(self, listing: Listing) -> Inventory:
+        self._hashes = self.store.file_hashes(listing.source)
+        spread = self.cluster.hash_files if self.cluster else hash_here
+        with progress_bar("Hashing", self.show_progress) as show:
+
+            def on_hashed(done: int, total: int) -> None:
+                """Hashing a large corpus takes hours, which a stop must not throw away."""
+                show(done, total)
+                if self._writing and time.perf_counter() - self._last_saved > _SAVE_SECONDS:
+                    self.store.create()
+                    self.remember()
+                    self._last_saved = time.perf_counter()
+
+            return Inventory.take(listing, self.history, self._hashes, on_hashed, spread)
 
     def _check_media_found(self) -> None:
-        needs_media = any(spec.of_media for spec in self.specs.values())
+        needs_media = any(spec.of_media for spec in self.specs.values()) and not self.share
         if needs_media and self.items.fingerprints("media").null_count == len(self.items):
             raise InputError(
                 f"None of the {len(self.items):,} items has a readable file. "
-                f"{next(iter(self.inventory.hashes.faults.values()))}. "
+                f"{next(iter(self.inventory.faults.values()))}. "
                 "If the files are in another folder, name it with --media."
             )
 
@@ -90,8 +124,10 @@ class Plan:
 
     def _forced(self, spec: FeatureSpec) -> Array:
         fingerprints = self.items.fingerprints(spec.subject)
-        positions = [self.items.positions[item_id] for item_id in self.options.force]
-        chosen = fingerprints.filter(np.isin(self.items.owners(spec.subject), positions))
+        if not self.options.force:
+            return np.zeros(len(fingerprints), bool)
+        forced = np.asarray(pc.is_in(self.items.table["id"], pa.array(self.options.force)))
+        chosen = fingerprints.filter(forced[self.items.owners(spec.subject)])
         return np.asarray(pc.is_in(fingerprints, chosen))
 
     @cached_property
@@ -99,7 +135,14 @@ class Plan:
         """Empty if there is nothing to do."""
         if not self.waiting:
             return []
-        return pack_stages(self.waiting, device_memory_bytes(self.options.device))
+        return pack_stages(self.waiting, self.memory_bytes)
+
+    @cached_property
+    def memory_bytes(self) -> int:
+        """Of the device that a stage must fit. On a cluster this waits for the first worker."""
+        if self.cluster is None:
+            return device_memory_bytes(self.options.device)
+        return self.cluster.memory_bytes(max(int(work.todo.sum()) for work in self.work.values()))
 
     @cached_property
     def waiting(self) -> list[FeatureSpec]:
@@ -115,7 +158,7 @@ class Plan:
     def notes(self) -> list[str]:
         """What a user should know, whether or not the plan is run."""
         notices = dict.fromkeys(teacher_of(spec).notice for spec in self.waiting)
-        notes = [*self.inventory.dataset.notes, *filter(None, notices)]
+        notes = [*self.order.notes(self.specs), *filter(None, notices)]
         for name, spec in self.specs.items():
             if spec.per_caption and not len(self.items.fingerprints("captions")):
                 notes.append(f"{name} has nothing to read: the dataset has no captions.")
@@ -132,4 +175,4 @@ class Plan:
     def remember(self) -> None:
         """Keep what planning found out, so that no later run hashes or resolves it again."""
         self._resolver.remember()
-        self.inventory.hashes.remember()
+        self._hashes.remember(self.share[0] if self.share else None)

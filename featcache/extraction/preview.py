@@ -2,10 +2,10 @@
 
 import contextlib
 import statistics
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from featcache.extraction.plan import Plan
 from featcache.extraction.runs import past_seconds_per_row
@@ -107,29 +107,23 @@ def reasons(plan: Plan, name: str, spec: FeatureSpec) -> list[str]:
     work, old_items = plan.work[spec.key], plan.history.current_table
     old_spec = plan.history.bindings().get(name)
     changes = spec.changes_from(old_spec) if old_spec and old_spec.key != spec.key else []
-    fingerprints, owners = plan.items.fingerprints(spec.subject), plan.items.owners(spec.subject)
-    positions = np.flatnonzero(work.todo)
-    seen = (
-        set(old_items.fingerprints(spec.subject).to_pylist())
-        if old_items and len(positions)
-        else ()
-    )
-    pending, failed = work.rows.where(Status.PENDING), work.rows.where(*FAILED)
-    counts: Counter[str] = Counter()
-    for position, fingerprint in zip(
-        positions, fingerprints.take(positions).to_pylist(), strict=True
-    ):
-        if not pending[position]:
-            counts["retried" if failed[position] else "forced"] += 1
-        elif old_items is None or old_spec is None:
-            counts["new"] += 1
-        elif fingerprint not in seen:
-            known = spec.of_media and plan.items.ids[owners[position]] in old_items.positions
-            counts["edited" if known else "new"] += 1
-        elif not changes:
-            counts["unfinished"] += 1
-    order = ("new", "edited", "unfinished", "retried", "forced")
-    return [f"{counts[word]:,} {word}" for word in order if counts[word]] + changes
+    pending = work.rows.where(Status.PENDING)
+    todo, again = work.todo & pending, work.todo & ~pending
+    seen = known = np.zeros(len(todo), bool)
+    if old_items is not None and old_spec is not None and todo.any():
+        contents = (items.fingerprints(spec.subject) for items in (plan.items, old_items))
+        seen = np.asarray(pc.is_in(*contents))
+        if spec.of_media:
+            known = np.asarray(pc.is_in(plan.items.table["id"], old_items.table["id"]))
+            known = known[plan.items.owners(spec.subject)]
+    masks = {
+        "new": todo & ~seen & ~known,
+        "edited": todo & ~seen & known,
+        "unfinished": todo & seen & (not changes),
+        "retried": again & work.rows.where(*FAILED),
+        "forced": again & ~work.rows.where(*FAILED),
+    }
+    return [f"{mask.sum():,} {word}" for word, mask in masks.items() if mask.any()] + changes
 
 
 def _sample(plan: Plan, spec: FeatureSpec) -> tuple[float, float]:
@@ -138,7 +132,7 @@ def _sample(plan: Plan, spec: FeatureSpec) -> tuple[float, float]:
     chosen = positions[:: -(-len(positions) // _SAMPLE_FILES)]
     lengths = []
     with contextlib.closing(DecoderProcess()) as decoder:
-        for item in (plan.inventory.dataset.items[position] for position in chosen):
+        for item in (plan.items[position] for position in chosen):
             span = Span(item.start_seconds, item.end_seconds)
             with contextlib.suppress(PassingFault):
                 for piece in decoder.decode(

@@ -3,28 +3,23 @@
 from collections.abc import Iterator, Mapping
 
 from featcache.extraction.jobs import End, Input, Job
-from featcache.extraction.plan import Plan
-from featcache.features.index import Rows
+from featcache.extraction.shards import Shard
 from featcache.features.outcomes import OK, WITH_VALUE, Outcome, Status, worst
-from featcache.features.spec import FeatureSpec
 from featcache.features.values import Transcript, to_value
 from featcache.media.process import DecoderProcess
-from featcache.media.requests import Frame, PassingFault, Report, Request, Restart, Sound, Span
-from featcache.teachers import teacher_of
-from featcache.teachers.base import CAPTIONS_ROLE, Given
+from featcache.media.requests import Frame, PassingFault, Report, Restart, Sound
+from featcache.teachers.base import CAPTIONS_ROLE, Given, Reads
 
 _Message = Input | End | Restart
 
 
 class Inputs:
-    """For the features of one stage. `rows` has those of the features that they read."""
+    """For the features of one shard. `reads` is what each of their teachers reads."""
 
-    def __init__(
-        self, plan: Plan, specs: Mapping[str, FeatureSpec], rows: Mapping[str, Rows]
-    ) -> None:
-        self._plan, self._specs, self._rows = plan, specs, rows
-        self._reads = {key: teacher_of(spec).reads for key, spec in specs.items()}
-        self._owners = {s.subject: plan.items.owners(s.subject) for s in specs.values()}
+    def __init__(self, shard: Shard, reads: Mapping[str, Reads]) -> None:
+        self._shard, self._specs, self._rows, self._reads = shard, shard.specs, shard.rows, reads
+        self._owners = {s.subject: shard.items.owners(s.subject) for s in shard.specs.values()}
+        self._ids, self._texts = shard.items.table["id"], shard.items.table["text"]
 
     def read(
         self, job: Job, decoder: DecoderProcess | None = None, threads: int = 1
@@ -52,8 +47,8 @@ class Inputs:
         if not (spec.inputs or reads.captions or reads.text or reads.id):
             return None, OK
         owner = self._owners[spec.subject][position]
-        item = self._plan.inventory.dataset.items[owner]
-        if reads.text and not item.text:
+        text = self._texts[owner].as_py() if reads.text else ""
+        if reads.text and not text:
             return None, Outcome(Status.NO_CAPTION, "the item has no text of its own")
         places = {
             role: (self._rows[read.key], position if read.per_caption else owner)
@@ -68,11 +63,11 @@ class Inputs:
         }
         caption = values.pop(CAPTIONS_ROLE, "")
         if reads.captions and CAPTIONS_ROLE not in fields:
-            caption = self._plan.items.captions[position]
+            caption = self._shard.items.captions[position]
         return Given(
             caption=caption.text if isinstance(caption, Transcript) else str(caption),
-            text=item.text if reads.text and item.text else "",
-            id=item.id if reads.id else "",
+            text=text,
+            id=self._ids[owner].as_py() if reads.id else "",
             features=values,
             fields=fields,
         ), outcome
@@ -85,14 +80,10 @@ class Inputs:
         threads: int,
     ) -> Iterator[_Message]:
         """One request serves all the job's features."""
-        inventory, needs = self._plan.inventory, [self._reads[key] for key in waiting]
-        item = inventory.dataset.items[position]
-        request = Request(
-            item.path,
+        needs = [self._reads[key] for key in waiting]
+        request = self._shard.request(position)._replace(
             samplings=tuple({need.frames for need in needs if need.frames}),
             sample_rates=tuple({need.sample_rate for need in needs if need.sample_rate}),
-            span=Span(item.start_seconds, item.end_seconds),
-            signature=inventory.hashes.digests[item.path][0],
             threads=threads,
         )
         for piece in decoder.decode(request):

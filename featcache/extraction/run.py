@@ -1,70 +1,79 @@
 """A whole extraction: announce it, run its stages, and bind the names."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from featcache.errors import StoreError
-from featcache.extraction.execute import StageResult, run_stage
+from featcache.extraction.arrays import ArrayTask
+from featcache.extraction.binding import announce, bind
+from featcache.extraction.computing import StageResult
+from featcache.extraction.execute import run_stage
+from featcache.extraction.options import RunOptions
 from featcache.extraction.plan import Plan
 from featcache.extraction.space import space_warnings
 from featcache.extraction.stages import Stage
 from featcache.extraction.summary import Summary, summarise
-from featcache.features.catalog import Entry
-from featcache.features.index import Rows
-from featcache.features.outcomes import NOT_STORED, WITH_VALUE
-from featcache.features.spec import FeatureSpec
+from featcache.features.running import running
+from featcache.features.store import Store
+
+RunStage = Callable[[Plan, Stage], StageResult]
 
 
-def run_plan(plan: Plan, run: Callable[[Plan, Stage], StageResult] = run_stage) -> Summary:
+@contextlib.contextmanager
+def planned(options: RunOptions, show_progress: bool) -> Iterator[Plan]:
+    """A plan to run inside the block. Any cluster that it starts ends with the block."""
+    with (
+        running(Store.at(options.store), "extract"),
+        contextlib.closing(Plan(options, writing=True, show_progress=show_progress)) as plan,
+    ):
+        yield plan
+
+
+def run_plan(plan: Plan, run: RunStage = run_stage) -> Summary:
     """`run` computes one stage: a plain call by default, or a Prefect task."""
     plan.check_ready()
-    for warning in space_warnings(plan):
-        logging.getLogger("featcache").warning(warning)
     try:
         plan.store.create()
-        plan.remember()
-        table = plan.history.save_table(plan.items)
-        if plan.stages:
-            plan.history.add(_entry(plan, table, plan.specs, complete=False))
-        results = [run(plan, stage) for stage in plan.stages]
-        rows = {
-            s.key: plan.rows(s) if results else plan.work[s.key].rows for s in plan.specs.values()
-        }
-        blocked = _blocked_takeovers(plan, rows)
-        ready = {name: spec for name, spec in plan.specs.items() if name not in blocked}
-        plan.history.add(_entry(plan, table, ready, complete=True))
+        with running(plan.store, "extract"):
+            if plan.options.backend:
+                plan.store.remember_backend(plan.options.backend)
+            plan.remember()
+            return _run_share(plan, run) if plan.share else _run(plan, run)
     except OSError as error:
         raise StoreError(
             f"{error}. What was committed is safe; put that right and run again."
         ) from error
-    return summarise(plan, rows, results, [*blocked.values(), *_notes(plan)])
 
 
-def _entry(plan: Plan, table: str, bindings: dict[str, FeatureSpec], complete: bool) -> Entry:
-    return Entry(
-        dataset=plan.history.name,
-        source=plan.inventory.source,
-        table=table,
-        recipe=plan.recipe_name,
-        bindings=bindings,
-        complete=complete,
-    )
+def _run(plan: Plan, run: RunStage) -> Summary:
+    table = announce(plan)
+    for warning in space_warnings(plan):
+        logging.getLogger("featcache").warning(warning)
+    results = [run(plan, stage) for stage in plan.stages]
+    plan.close()  # a queue's jobs go back as early as they can
+    rows = {s.key: plan.rows(s) if results else plan.work[s.key].rows for s in plan.specs.values()}
+    notes = [] if plan.share else bind(plan, table, rows)
+    return summarise(plan, rows, results, [*notes, *_notes(plan)])
 
 
-def _blocked_takeovers(plan: Plan, rows: dict[str, Rows]) -> dict[str, str]:
-    """A name stays with its old feature while that has values that the new one still lacks."""
-    notes = {}
-    for name, old in plan.history.bindings().items():
-        new = plan.specs.get(name)
-        if new is None or new.key == old.key or new.per_caption != old.per_caption:
-            continue
-        lacking = rows[new.key].where(*NOT_STORED)
-        if lacking.any() and (count := (lacking & plan.rows(old).where(*WITH_VALUE)).sum()):
-            notes[name] = (
-                f"{name} still names the earlier feature, which has {count:,} values that the new "
-                "one lacks. Restore those files or remove those items, and run again."
-            )
-    return notes
+def _run_share(plan: Plan, run: RunStage) -> Summary:
+    """The last task of a job array to finish runs once over the whole, which binds the names."""
+    task = ArrayTask(plan)
+    task.start()
+    summary = _run(plan, run)
+    if waiting := task.finish():
+        note = (
+            f"The dataset will be complete when its other tasks are; {waiting:,} still to finish."
+        )
+        return replace(summary, notes=[*summary.notes, note])
+    rest = {"shard": None, "force": (), "retry_failed": False}
+    with planned(plan.options.model_copy(update=rest), plan.show_progress) as whole_plan:
+        whole = run_plan(whole_plan, run)
+    task.clear()
+    note = f"This task finished last, and completed the dataset of {whole.items:,} items."
+    return replace(summary, notes=[*dict.fromkeys([*summary.notes, *whole.notes]), note])
 
 
 def _notes(plan: Plan) -> list[str]:

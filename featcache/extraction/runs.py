@@ -21,6 +21,15 @@ class StageTimes:
     inference: dict[str, float] = field(default_factory=dict)  # by feature key
     rows: dict[str, int] = field(default_factory=dict)
 
+    def add(self, other: "StageTimes") -> None:
+        """Those of several workers are summed, so a rate made from them is one worker's."""
+        for name, value in vars(other).items():
+            if isinstance(value, dict):
+                own = getattr(self, name)
+                own |= {key: own.get(key, 0) + each for key, each in value.items()}
+            else:
+                setattr(self, name, getattr(self, name) + value)
+
 
 def record_stage(store: Store, times: StageTimes) -> None:
     publish(store.root / "runs" / f"{unique_id()}.json", json.dumps(asdict(times)).encode())

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Mapping
 
 from featcache.extraction.plan import Plan
-from featcache.extraction.stages import device_memory_bytes
 from featcache.teachers import teacher_of
 
 _USABLE_SHARE = 0.9
@@ -29,7 +28,7 @@ def space_warnings(plan: Plan, sizes: Mapping[str, float] | None = None) -> list
             f"{_gigabytes(free)} free. The largest feature is {name}, at "
             f"{_gigabytes(sizes[spec.key])}. Free some space, or choose another --store."
         )
-    memory = device_memory_bytes(plan.options.device)
+    memory = plan.memory_bytes
     return warnings + [
         f"Warning: {' + '.join(plan.names(stage))} may need {_gigabytes(stage.weights_bytes)} of "
         f"memory, and the device has {_gigabytes(memory)}. A smaller model would be safer."

@@ -11,6 +11,8 @@ import psutil
 from featcache.features.spec import FeatureSpec
 from featcache.teachers import teacher_of
 
+CORES_VARIABLE = "FEATCACHE_CORES"  # a worker's share of its host
+
 _WEIGHTS_SHARE = 0.7  # of the device's memory; the rest is for batches
 _PROCESS_BYTES, _CORE_BYTES = 0.8e9, 0.35e9  # libraries and the writer; a decoder and a lane
 
@@ -38,16 +40,30 @@ class Stage:
 
 
 def usable_cores() -> int:
+    if (given := os.environ.get(CORES_VARIABLE, "")).isdecimal() and int(given):
+        return int(given)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def gpu_memory_bytes(device: str) -> int | None:
-    """Of the smallest GPU, or None if the run will use none. Planning must not import torch."""
+def _ask_gpus(device: str, fact: str) -> list[str]:
+    """For each GPU, if the run will use any. Planning must not import torch."""
     program = shutil.which("nvidia-smi")
-    if device == "cpu" or program is None or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
-        return None
-    query = [program, "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    words = subprocess.run(query, capture_output=True, text=True, check=False).stdout.split()
+    if device == "cpu" or program is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    query = [program, f"--query-gpu={fact}", "--format=csv,noheader,nounits"]
+    done = subprocess.run(query, capture_output=True, text=True, check=False)
+    return [] if done.returncode else done.stdout.split()
+
+
+def visible_gpus(device: str) -> list[str]:
+    """As `CUDA_VISIBLE_DEVICES` names them."""
+    every, chosen = _ask_gpus(device, "uuid"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return chosen.replace(",", " ").split() if every and chosen else every
+
+
+def gpu_memory_bytes(device: str) -> int | None:
+    """Of the smallest GPU, or None if the run will use none."""
+    words = _ask_gpus(device, "memory.total")
     return min(map(int, words)) * 2**20 if words and all(map(str.isdigit, words)) else None
 
 

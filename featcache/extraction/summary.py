@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from featcache.extraction.execute import StageResult
+from featcache.extraction.computing import StageResult
 from featcache.extraction.plan import Plan
 from featcache.features.index import Rows
 from featcache.features.outcomes import ABSENT, FAILED, NOT_STORED, Status
@@ -44,6 +44,15 @@ class Summary:
     seconds: dict[str, float]
     notes: list[str]
 
+    def excess(self, max_failed_percent: float) -> str | None:
+        """A complaint, if more of the items failed in this run."""
+        if 100 * self.failed_items <= max_failed_percent * self.items:
+            return None
+        return (
+            f"{self.failed_items:,} of {self.items:,} items failed, which is more than "
+            f"--max-failed ({max_failed_percent:g} %)."
+        )
+
 
 def summarise(
     plan: Plan,
@@ -61,21 +70,21 @@ def summarise(
             plan.items.fingerprints(spec.subject),
             plan.items.owners(spec.subject),
         )
-        made = fingerprints.take(np.array(written.get(spec.key, []), np.int64))
-        fresh = np.asarray(pc.is_in(fingerprints, made)) | now.where(*NOT_STORED)
+        fresh = now.where(*NOT_STORED)
+        if len(made := written.get(spec.key, ())):
+            fresh |= np.asarray(pc.is_in(fingerprints, fingerprints.take(made)))
         # A retried stage reports only its last try.
         fresh |= plan.work[spec.key].rows.where(Status.PENDING)
         ok, failed = now.where(Status.OK), now.where(*FAILED, *NOT_STORED)
         masks = (ok & fresh, ok & ~fresh, now.where(*ABSENT), failed)
         features[name] = Counts(*(int((mask & distinct).sum()) for mask in masks))
         failed_items[owners[failed & fresh]] = True
-        for position in [*np.flatnonzero(failed & fresh), *np.flatnonzero(failed & ~fresh)][
-            :_MAX_LISTED
-        ]:
-            item = plan.inventory.dataset.items[owners[position]]
+        listed = np.concatenate([np.flatnonzero(failed & fresh), np.flatnonzero(failed & ~fresh)])
+        for position in listed[:_MAX_LISTED].tolist():
+            item = plan.items[owners[position]]
             status, reason = now.outcome(position)
-            if status in NOT_STORED and spec.of_media and item.path in plan.inventory.hashes.faults:
-                status, reason = Status.MISSING, plan.inventory.hashes.faults[item.path]
+            if status in NOT_STORED and spec.of_media and item.path in plan.inventory.faults:
+                status, reason = Status.MISSING, plan.inventory.faults[item.path]
             elif status in NOT_STORED:
                 reason = faults.get((spec.key, position), reason)
             failures.append(Failure(item.id, name, status.value, reason, bool(fresh[position])))

@@ -12,6 +12,7 @@ from typing import Any
 
 from featcache.children import start_child, stop_child
 from featcache.errors import FeatcacheError
+from featcache.extraction.options import ExtractOptions
 from featcache.extraction.plan import Plan
 from featcache.extraction.summary import Summary
 from featcache.flows.configured import api_is_configured
@@ -23,15 +24,19 @@ def run_as_flow(plan: Plan) -> Summary:
     # The caller reports progress and errors itself. Prefect's logs still reach its API.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     plan.store.create()
-    plan.remember()  # the flow plans for itself, and need not hash again
+    plan.remember()
     configured = api_is_configured()
     if configured:
         _check_reachable()
     with contextlib.nullcontext() if configured else _embedded_server():
-        from featcache.flows.extract import extract_flow
+        from featcache.flows.extract import extract_flow, handed_over, rebuild_flow
 
-        parameters = plan.options.model_dump(mode="json")
-        summary: Summary = extract_flow(**parameters, progress=plan.show_progress)
+        flow: Any = extract_flow if isinstance(plan.options, ExtractOptions) else rebuild_flow
+        token = handed_over.set(plan)
+        try:
+            summary: Summary = flow(**plan.options.model_dump(mode="json"))
+        finally:
+            handed_over.reset(token)
     return replace(summary, seconds=summary.seconds | {"total": plan.elapsed_seconds})
 
 

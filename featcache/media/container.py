@@ -64,6 +64,16 @@ def open_container(file: MediaBytes) -> av.container.InputContainer:
     )
 
 
+def declared_seconds(file: MediaBytes) -> float:
+    """The length in the header, or 0. No decoder is opened for it."""
+    options = _OPTIONS | {"codec_whitelist": "none", "probesize": "4096", "analyzeduration": "1"}
+    try:
+        with av.open(file, "r", container_options=options, metadata_errors="replace") as container:
+            return max(0, container.duration or 0) / av.time_base
+    except av.FFmpegError:
+        return 0
+
+
 def choose_stream(container: av.container.InputContainer, kind: StreamKind) -> Any:
     """The stream that a player would play, or None. Cover art is not video."""
     stills = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails

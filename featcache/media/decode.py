@@ -10,7 +10,7 @@ import av
 from featcache.features.fingerprints import signature
 from featcache.features.outcomes import OK, Outcome, Status
 from featcache.media.audio import audio_pieces
-from featcache.media.container import MediaBytes, StreamKind, describe
+from featcache.media.container import MediaBytes, StreamKind, declared_seconds, describe
 from featcache.media.requests import Frame, PassingFault, Piece, Report, Request, Restart, Sound
 from featcache.media.source import Source
 from featcache.media.video import first_frame_pts, video_pieces
@@ -24,6 +24,8 @@ def decode(request: Request, on_progress: Callable[[], None] = lambda: None) -> 
     with MediaBytes(request.path, on_progress) as file:
         if os.fstat(file.fileno()).st_size == 0:
             report = _unreadable("the file is empty")
+        elif request.header_only:
+            report = Report(declared_seconds=declared_seconds(file))
         else:
             try:
                 with contextlib.closing(Source(request, file, on_progress)) as source:

@@ -1,5 +1,7 @@
 """A long-lived decoder in a child process, so that a crash or a hang costs one item."""
 
+import contextlib
+import os
 import signal
 import socket
 from collections.abc import Iterator
@@ -65,6 +67,13 @@ class DecoderProcess:
             raise PassingFault(str(faults[-1]))
         outcome = Outcome(Status.UNREADABLE, f"{faults[-1]}, twice")
         yield Report(outcome, outcome)
+
+    def duration(self, path: bytes) -> float:
+        """The seconds that the file's header declares, or 0."""
+        with contextlib.suppress(_BrokeError, PassingFault):
+            (report,) = self._attempt(Request(os.fsdecode(path), header_only=True))
+            return report.declared_seconds if isinstance(report, Report) else 0
+        return 0
 
     def _attempt(self, request: Request) -> Iterator[Piece]:
         try:

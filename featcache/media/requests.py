@@ -42,6 +42,7 @@ class Request(NamedTuple):
     span: Span = Span()
     signature: Signature | None = None  # if given, the file must still have it
     threads: int = 1
+    header_only: bool = False  # the report then holds only `declared_seconds`
 
 
 class Frame(NamedTuple):
@@ -76,6 +77,7 @@ class Report(NamedTuple):
     video: Outcome = OK
     audio: Outcome = OK
     audio_seconds: float = 0.0  # the track's length according to its packets
+    declared_seconds: float = 0.0
 
 
 Piece = Frame | Sound | Restart | Report

@@ -1,26 +1,20 @@
-"""A stage as a Prefect task, and a run's summary as artifacts."""
+"""Planning and stages as Prefect tasks, and a run's summary as artifacts."""
 
-import re
-import time
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from prefect import get_run_logger, task
-from prefect.artifacts import (
-    create_progress_artifact,
-    create_table_artifact,
-    update_progress_artifact,
-)
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.utilities.annotations import quote
 
-from featcache.extraction.execute import StageResult, run_stage
+from featcache.extraction.computing import StageResult
+from featcache.extraction.execute import run_stage
 from featcache.extraction.plan import Plan
+from featcache.extraction.preview import reasons
 from featcache.extraction.stages import Stage
 from featcache.extraction.summary import Summary
-
-_PROGRESS_EVERY_SECONDS = 10
+from featcache.tasks.artifacts import progress_artifact, publish_table
 
 
 def _is_passing(_task: Any, _run: Any, state: State[Any]) -> bool:
@@ -30,53 +24,72 @@ def _is_passing(_task: Any, _run: Any, state: State[Any]) -> bool:
 
 
 # The store is the only record of what is done, so Prefect caches and persists nothing.
-@task(
-    name="stage",
+retried = task(
     cache_policy=NO_CACHE,
     persist_result=False,
     retries=2,
     retry_delay_seconds=[2, 20],
     retry_condition_fn=_is_passing,
 )
-def stage_task(plan: Plan, stage: Stage) -> StageResult:
-    artifact: Any = create_progress_artifact(0.0, description=_plain(", ".join(plan.names(stage))))
-    last_update = time.monotonic()
 
-    def report(done: int, total: int) -> None:
-        nonlocal last_update
-        if done == total or time.monotonic() - last_update > _PROGRESS_EVERY_SECONDS:
-            last_update = time.monotonic()
-            try:
-                update_progress_artifact(artifact, 100 * done / total)
-            except Exception as error:  # hours of extraction outweigh a progress bar
-                get_run_logger().warning("Could not report progress: %s", error)
 
-    return run_stage(plan, stage, report)
+class Done:
+    """A task's result, which Prefect can follow to later tasks but cannot walk through."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+@retried
+def _step(call: Callable[[], Any]) -> Done:
+    return Done(call())
+
+
+def step(name: str, call: Callable[[], Any], after: list[Done]) -> Done:
+    """Run `call` now, as a task that is shown as depending on `after`."""
+    named: Any = _step.with_options(name=name, task_run_name=lambda: name)
+    done: Done = named(call, wait_for=after)
+    return done
 
 
 class StageTasks:
-    """Runs stages one after another, each shown as depending on the one before."""
+    """Runs stages one after another, each shown as depending on those whose features it reads."""
 
     def __init__(self) -> None:
-        self._before: list[Any] = []
+        self._planned: list[Done] = []
+        self._makers: dict[str, Done] = {}  # by feature key
+
+    def plan(self, make: Callable[[], Plan]) -> Plan:
+        self._planned = [step("plan", lambda: _described(make()), [])]
+        plan: Plan = self._planned[0].value
+        return plan
 
     def run(self, plan: Plan, stage: Stage) -> StageResult:
-        named: Any = stage_task.with_options(name=", ".join(plan.names(stage)))
-        # Quoted, or Prefect would walk through every item of the dataset.
-        result: StageResult = named(quote(plan), quote(stage), wait_for=self._before)
-        self._before = [result]
+        name, reads = ", ".join(plan.names(stage)), (s.inputs.values() for s in stage.specs)
+        makers = {self._makers.get(read.key) for each in reads for read in each}
+        after = list(filter(None, makers)) or self._planned
+        done = step(name, lambda: run_stage(plan, stage, progress_artifact(name)), after)
+        self._makers |= {spec.key: done for spec in stage.specs}
+        result: StageResult = done.value
         return result
 
 
+def _described(plan: Plan) -> Plan:
+    log = get_run_logger()
+    log.info("%s: %s items.", plan.history.name, f"{len(plan.items):,}")
+    for name, spec in plan.specs.items():
+        log.info("%s: %s.", name, ", ".join(reasons(plan, name, spec)) or "nothing to compute")
+    return plan
+
+
 def publish_summary(summary: Summary) -> None:
-    counts = [{"feature": _plain(name), **asdict(each)} for name, each in summary.features.items()]
-    get_run_logger().info("%s: %s; seconds: %s", summary.dataset, summary.features, summary.seconds)
-    create_table_artifact(counts, key="featcache-summary", description=_plain(summary.dataset))
-    if summary.failures:
-        rows = [{k: _plain(str(v)) for k, v in asdict(each).items()} for each in summary.failures]
-        create_table_artifact(rows, key="featcache-failures", description=_plain(summary.dataset))
-
-
-def _plain(text: str) -> str:
-    """Prefect renders artifacts as Markdown; file names must stay text."""
-    return re.sub(r"([\\`*\[\]<>|#!~&])", r"\\\1", text)
+    log = get_run_logger()
+    for name, counts in summary.features.items():
+        log.info("%s: %s.", name, ", ".join(f"{n:,} {word}" for word, n in asdict(counts).items()))
+    for note in summary.notes:
+        log.warning("%s", note)
+    title = f"{summary.dataset}: {summary.items:,} items"
+    rows = ({"feature": name, **asdict(each)} for name, each in summary.features.items())
+    publish_table("summary", title, rows)
+    title = f"{summary.dataset}: {summary.failed_items:,} items failed in this run"
+    publish_table("failures", title, map(asdict, summary.failures))
