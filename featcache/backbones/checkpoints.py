@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -48,6 +49,10 @@ class ModelFiles:
         except errors.RemoteEntryNotFoundError:
             return None
         except (errors.HfHubHTTPError, OSError, ValueError) as error:
+            # A mirror may answer a plain 404 for a file that the model does not have.
+            status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", 0)
+            if status == 404 and re.fullmatch("[0-9a-f]{40}", self.revision):
+                return None
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise InputError(
                 f"Cannot get the model {self.location!r} from the Hugging Face hub ({cause}). "

@@ -80,20 +80,22 @@ class Recipe:
         entry = self._entries[name]
         what = "feature" if entry.teacher == name else "teacher"
         teacher = find_teacher(entry.teacher, what, self._roots.get(name))
-        settings = self._model_of(teacher.shares_model_with or "") | self._settings(name)
+        settings = self._shared(teacher.shares_model_with or "", teacher.shared_settings)
+        settings |= self._settings(name)
         return teacher.of(validated(teacher.settings_type, settings, f"{name}."))
 
     def _settings(self, name: str) -> dict[str, Any]:
         return self._entries[name].settings | self._given.get(name, {})
 
-    def _model_of(self, teacher: str) -> dict[str, Any]:
-        """The `model` setting of that teacher's feature in this run, or else in the dataset."""
+    def _shared(self, teacher: str, shared: tuple[str, ...]) -> dict[str, Any]:
+        """The `shared` settings of that teacher's feature in this run, or else in the dataset."""
         names = [name for name, entry in self._entries.items() if entry.teacher == teacher]
         if names:
             settings = self._settings(teacher if teacher in names else names[0])
         else:
-            settings = self._bound[teacher].options if teacher in self._bound else {}
-        return {"model": settings["model"]} if "model" in settings else {}
+            old = self._bound.get(teacher)
+            settings = old.options | old.settings if old else {}
+        return {name: settings[name] for name in shared if name in settings}
 
     def specs(self, resolver: Resolver) -> dict[str, FeatureSpec]:
         """By name, each after the features that it reads."""

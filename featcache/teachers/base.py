@@ -141,6 +141,7 @@ class Teacher(ABC, Generic[S]):
     name: ClassVar[str | None] = None  # `module:attribute`, for a user's own
     version: ClassVar[int] = 1  # raise it with any change to the values
     shares_model_with: ClassVar[str | None] = None  # unless it is given a model of its own
+    shared_settings: ClassVar[tuple[str, ...]] = ("model",)  # what it takes from that teacher
     probed: ClassVar[bool] = True  # false if there is no network of ours to check
     loads_once: ClassVar[bool] = False  # its features in one stage share the loaded weights
     notice: ClassVar[str | None] = None  # shown whenever it has work to do
