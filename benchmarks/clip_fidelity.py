@@ -10,8 +10,8 @@ from PIL import Image
 import featcache
 from benchmarks import harness
 from benchmarks.footage import clips_720p
+from featcache.eval import evaluate
 from featcache.eval.retrieval import rank_metrics, retrieval_ranks
-from featcache.eval.zero_shot import evaluate_zero_shot
 from featcache.features.values import unit_length
 from featcache.media import read_frames
 
@@ -37,9 +37,10 @@ def compare(label: str, source: Path, square: bool, store: Path, model, preproce
     if data.items.captions:
         texts = model.encode_text(open_clip.tokenize(data.items.captions)).numpy()
         videos = unit_length(unit_length(np.stack(frames)).mean(axis=1))
-        ranks, _ = retrieval_ranks(unit_length(texts), videos, data.items.owners("captions"))
+        scores, owners = unit_length(texts) @ videos.T, data.items.owners("captions")
+        ranks, _ = retrieval_ranks(lambda t, v: scores[t, v].copy(), owners, len(videos))
         cells.append(worst(np.concatenate(data["clip_text"].take(data.ids)), texts))
-        cells += [recalls(evaluate_zero_shot(data).t2v), recalls(rank_metrics(ranks))]
+        cells += [recalls(evaluate("zero-shot", store).t2v), recalls(rank_metrics(ranks))]
     harness.row(label, *cells)
 
 

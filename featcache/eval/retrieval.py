@@ -1,41 +1,84 @@
-"""Retrieval metrics in both directions, with several captions an item."""
+"""Ranks and their metrics in both directions, with several captions an item."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from featcache.features.values import Array
 
-_RECALLS = (1, 5, 10)
-_SCORES_AT_ONCE = 2**24
+Score = Callable[[slice, slice], Array]  # a new array of those texts against those items
+Metrics = dict[str, float]
+
+RECALLS = (1, 5, 10)
 # Products of equal vectors can differ in their last bits. Closer than this is a tie.
-_TIE = 1e-6
+TIE = 1e-6
+_MATCHES_AT_ONCE = 16
+_RESAMPLES = 1000
 
 
-def retrieval_ranks(texts: Array, videos: Array, owners: Array) -> tuple[Array, Array]:
-    """The rank, from 1, of each text's video, and of the best text of each video that has one.
+def retrieval_ranks(
+    score: Score,
+    owners: Array,
+    gallery: int,
+    at_once: tuple[int, int] = (4096, 2048),
+    grouped: bool = True,
+) -> tuple[Array, Array]:
+    """The rank, from 1, of each text's item, and of the best text of each item that has one.
 
-    Scores are dot products; `owners` gives each text's video. Ties count against the match.
+    `owners` gives each text's item, in order. If `grouped`, another item's texts count as one
+    rival, as in the video papers; else each counts. Ties count against the match. `score` is asked
+    for about `at_once` texts and items, block of items after block, and never across two blocks.
     """
-    matching = np.einsum("ij,ij->i", texts, videos[owners]) - _TIE
-    best = np.full(len(videos), -np.inf, np.float32)
-    np.maximum.at(best, owners, matching)
-    text_ranks, video_ranks = np.ones(len(texts), np.int64), np.ones(len(videos), np.int64)
-    for block in _blocks(len(texts), len(videos)):
-        scores = texts[block] @ videos.T
-        scores[np.arange(len(scores)), owners[block]] = -np.inf
-        text_ranks[block] += (scores >= matching[block, None]).sum(axis=1)
-        video_ranks += (scores >= best).sum(axis=0)
-    return text_ranks, video_ranks[np.isfinite(best)]
+    starts = np.searchsorted(owners, np.arange(gallery + 1))
+    blocks = list(_slices(0, gallery, at_once[1]))
+    matching = np.empty(len(owners), np.float32)
+    for block in blocks:
+        for items in _slices(block.start, block.stop, _MATCHES_AT_ONCE):
+            for texts in _slices(starts[items.start], starts[items.stop], at_once[0]):
+                own = owners[texts] - items.start
+                matching[texts] = score(texts, items)[np.arange(len(own)), own] - TIE
+    best = np.full(gallery, np.inf, np.float32)
+    asked, firsts = np.unique(owners, return_index=True)
+    best[asked] = np.maximum.reduceat(matching, firsts)
+
+    text_ranks, item_ranks = np.ones(len(owners), np.int64), np.ones(gallery, np.int64)
+    cuts = np.unique([*starts[owners[:: at_once[0]]], len(owners)]).tolist()  # between items
+    for items in blocks:
+        for texts in (slice(*pair) for pair in pairwise(cuts)):
+            scores, own = score(texts, items), owners[texts]
+            if not np.isfinite(scores.sum()):
+                scores[:] = np.inf  # what cannot be compared counts against the match too
+            here = np.flatnonzero((items.start <= own) & (own < items.stop))
+            scores[here, own[here] - items.start] = -np.inf
+            text_ranks[texts] += np.count_nonzero(~(scores < matching[texts, None]), axis=1)
+            ahead = ~(scores < best[items])
+            if grouped and len(asked) < len(owners):
+                ahead = np.logical_or.reduceat(ahead, np.unique(own, return_index=True)[1])
+            item_ranks[items] += np.count_nonzero(ahead, axis=0)
+    return text_ranks, item_ranks[asked]
 
 
-def rank_metrics(ranks: Array) -> dict[str, float]:
-    """Recalls in percent, and the median and mean rank."""
-    metrics = {f"R@{k}": 100 * np.mean(ranks <= k) for k in _RECALLS}
-    metrics |= {"MdR": np.median(ranks), "MnR": np.mean(ranks)}
+def rank_metrics(ranks: Array, recalls: tuple[int, ...] = RECALLS) -> Metrics:
+    """Recalls in percent with their sum, and the median and mean rank."""
+    metrics = {f"R@{k}": 100 * np.mean(ranks <= k) for k in recalls}
+    metrics |= {"SumR": sum(metrics.values()), "MdR": np.median(ranks), "MnR": np.mean(ranks)}
     return {name: round(float(value), 2) for name, value in metrics.items()}
 
 
-def _blocks(rows: int, columns: int) -> Iterator[slice]:
-    step = max(1, _SCORES_AT_ONCE // columns)
-    return (slice(first, first + step) for first in range(0, rows, step))
+def recall_intervals(
+    ranks: Array, owners: Array | None = None, recalls: tuple[int, ...] = RECALLS
+) -> dict[str, list[float]]:
+    """95 % bootstrap intervals. Items are drawn with all their texts, which succeed together."""
+    groups = np.arange(len(ranks)) if owners is None else np.unique(owners, return_inverse=True)[1]
+    sums = [np.bincount(groups, weights) for weights in (None, *(ranks <= k for k in recalls))]
+    # Items with equal sums are alike to a draw, and there are few kinds of them.
+    kinds, counts = np.unique(np.stack(sums, 1), axis=0, return_counts=True)
+    drawn = np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES)
+    totals = drawn @ kinds
+    bounds = np.percentile(100 * totals[:, 1:] / totals[:, :1], [2.5, 97.5], axis=0).round(2)
+    return {f"R@{k}": pair for k, pair in zip(recalls, bounds.T.tolist(), strict=True)}
+
+
+def _slices(start: int, stop: int, step: int) -> Iterator[slice]:
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))

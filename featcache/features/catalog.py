@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from featcache.errors import InputError, StoreError, unknown
 from featcache.features.durable import (
@@ -31,6 +31,8 @@ class Entry(Record):
     recipe: str | None
     bindings: dict[str, FeatureSpec]
     complete: bool
+    # extract's source, media and class_prompt, with absolute paths
+    given: dict[str, str] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -22,6 +23,9 @@ from featcache.features.reader import Feature
 from featcache.features.running import wait_for_gc
 from featcache.features.spec import FeatureSpec, Record
 from featcache.features.store import Store
+
+if TYPE_CHECKING:
+    from featcache.features.loader import Loader
 
 
 class SnapshotRecord(Record):
@@ -100,18 +104,27 @@ class Snapshot:
         rows = find_rows(self.store, spec, self.items, self.record.commits)
         return Feature(name, spec, self.items, rows, self.store)
 
+    def loader(self, features: str | Iterable[str], *args: Any, **options: Any) -> "Loader":
+        """Torch batches with masks. The options are those of `Loader`."""
+        from featcache.features.loader import Loader
+
+        return Loader(self, features, *args, **options)
+
     def take_lease(self) -> None:
         """Keep this view from `gc` for a week. A read-only store is opened without a lease."""
+        expiry, record = lease_expiry(self.store, self.id), self.record.model_dump_json().encode()
         with contextlib.suppress(OSError):
-            lease(self.store, self.id, self.record.model_dump_json().encode())
+            lease(self.store, self.id, record)
+            if 0 < expiry < time.time():  # a gc may be removing the record as lapsed
+                wait_for_gc(self.store)
+                lease(self.store, self.id, record)
 
     def renew(self) -> None:
         """Take a lease on a view that may be old, and fail if `gc` has had some of it."""
-        lapsed = lease_expiry(self.store, self.id) < time.time()
+        unrecorded = not lease_expiry(self.store, self.id)
         self.take_lease()
-        if lapsed:
+        if unrecorded:
             wait_for_gc(self.store)
-            self.take_lease()
         paths = [table_path(self.store, self.record.table)]
         for key, commits in self.record.commits.items():
             paths += [commit_path(self.store.feature_folder(key), each) for each in commits]
@@ -146,6 +159,8 @@ def open_snapshot(
     """
     root = Store.existing(store)
     if snapshot is not None:
+        if not (snapshot.isalnum() and record_path(root, snapshot).exists()):
+            raise InputError(f"{store} has no snapshot {snapshot!r}.")
         opened = recorded_snapshot(root, snapshot)
         opened.renew()
         return opened
@@ -161,13 +176,11 @@ def open_snapshot(
 
 def recorded_snapshot(store: Store, snapshot_id: str) -> Snapshot:
     path = record_path(store, snapshot_id)
-    if not snapshot_id.isalnum() or not path.exists():
-        raise InputError(f"{store.root} has no snapshot {snapshot_id!r}.")
     with contextlib.suppress(OSError, ValidationError):
         found = Snapshot(store, SnapshotRecord.model_validate_json(path.read_bytes()))
         if found.id == snapshot_id:
             return found
-    raise StoreError(f"Cannot read the snapshot {path}. Restore it, or delete it.")
+    raise StoreError(f"Cannot read the snapshot {path}. Restore it, or unpin and delete it.")
 
 
 def current_snapshot(store: Store, name: str | None, recipe: str | None = None) -> Snapshot:
