@@ -8,7 +8,7 @@ from featcache.custom import Sample, feature
 from featcache.errors import AbsentError, FeatcacheError, InputError, StoreError
 
 if TYPE_CHECKING:
-    from featcache.api import extract, plan
+    from featcache.api import extract, plan, rebuild
     from featcache.features.snapshot import open_snapshot as open
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "feature",
     "open",
     "plan",
+    "rebuild",
 ]
 
 # The libraries read these as they are imported, and report usage to their makers without them.
@@ -38,6 +39,7 @@ for _name, _value in {
 _LAZY = {
     "extract": ("featcache.api", "extract"),
     "plan": ("featcache.api", "plan"),
+    "rebuild": ("featcache.api", "rebuild"),
     "open": ("featcache.features.snapshot", "open_snapshot"),
 }
 
