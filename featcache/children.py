@@ -14,17 +14,20 @@ def start_child(
     keep: Sequence[int] = (),
     environment: Mapping[str, str] = {},
     output: IO[bytes] | None = None,
+    heavy: bool = False,
 ) -> subprocess.Popen[bytes]:
-    """Run `module`, which must call `exit_with_parent`. It inherits the descriptors in `keep`."""
+    """Run `module`, which must call `exit_with_parent`. It inherits the descriptors in `keep`.
+    Only a `heavy` one, which may run models, gets a pool of BLAS threads."""
     # The child imports what we import, and nothing from a working folder that we would not.
     search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    threads = {} if heavy else {"OPENBLAS_NUM_THREADS": "1"}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=output or subprocess.DEVNULL,
         stderr=output,
         pass_fds=keep,
-        env={**os.environ, "PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1", **environment},
+        env={**os.environ, "PYTHONPATH": search_path, **threads, **environment},
         process_group=0,  # Ctrl-C is for the parent to handle
     )
 

@@ -21,6 +21,7 @@ from featcache.media import process
 from featcache.media.requests import PassingFault, Request, Restart, Sampling
 from featcache.teachers.clip import _ClipRunner
 from tests.making import FEATCACHE, counts, write_video
+from tests.processes import all_end, wait_for
 
 CLIPS = 60
 
@@ -51,11 +52,6 @@ def checked_values(store, unbroken):
     for name, item in stored:
         assert np.array_equal(data[name][item], unbroken[name][item])
     return len(stored)
-
-
-def wait_for(condition, child):
-    while not condition() and child.poll() is None:
-        time.sleep(0.001)
 
 
 def test_after_kills_at_any_moment_a_rerun_gives_the_values_of_an_unbroken_run(job, store):
@@ -91,22 +87,12 @@ def test_after_kills_at_any_moment_a_rerun_gives_the_values_of_an_unbroken_run(j
     assert checked_values(store, unbroken) == 2 * CLIPS
 
 
-def all_end(processes, seconds=60):
-    def runs(each):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return each.status() != psutil.STATUS_ZOMBIE
-
-    deadline = time.monotonic() + seconds
-    while any(map(runs, processes)) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return not any(map(runs, processes))
-
-
-def test_sigterm_ends_cleanly_and_keeps_what_is_finished(job, store):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_sigterm_or_ctrl_c_ends_cleanly_and_keeps_what_is_finished(job, store, stop):
     command, unbroken = job
     child = subprocess.Popen([*command, store], stderr=subprocess.PIPE, text=True)
     wait_for(lambda: any(store.glob("features/*/log/*.parquet")), child)
-    child.terminate()
+    child.send_signal(stop)
     errors = child.communicate()[1]
     assert (child.returncode, "Traceback" in errors, "run again to resume" in errors) == (
         1,

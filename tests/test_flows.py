@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.making import FEATCACHE, cli_json
-from tests.test_faults import all_end, wait_for
+from tests.processes import all_end, wait_for
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """The commands that plan and run an extraction."""
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +11,7 @@ from typer import Argument, Option
 import featcache
 from featcache.cli import options as o
 from featcache.cli import output
-from featcache.cli.extracting_output import print_preview, print_summary
+from featcache.cli.extracting_output import print_preview, print_service, print_summary
 from featcache.errors import FeatcacheError, InputError, unknown
 
 commands = typer.Typer()
@@ -92,6 +94,26 @@ def rebuild(
 ) -> None:
     """Build features whose model, code or settings changed, beside the old ones."""
     _run("rebuild", locals())
+
+
+@commands.command()
+def serve(
+    deploy: Annotated[
+        str | None, Option(metavar="FILE", help="Also deploy this prefect.yaml.")
+    ] = None,
+    port: Annotated[int, Option(help="On 127.0.0.1; 0 takes any free one.")] = 4200,
+    pool: Annotated[str, Option(help="The work pool's name.")] = "featcache",
+    json: o.Json = False,
+) -> None:
+    """Run a Prefect server, work pool and worker on this machine, for schedules."""
+    from featcache.flows import serve as serving
+
+    def on_ready(service: serving.Service) -> None:
+        output.show(service, print_service, json)
+        sys.stdout.flush()
+
+    with contextlib.suppress(KeyboardInterrupt):
+        serving.serve(port, pool, deploy, on_ready)
 
 
 @commands.command()

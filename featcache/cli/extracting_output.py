@@ -1,5 +1,6 @@
 """How the results of the extracting commands are shown to people."""
 
+import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from featcache.cli.output import duration, say, size, table
 if TYPE_CHECKING:
     from featcache.extraction.preview import Preview
     from featcache.extraction.summary import Summary
+    from featcache.flows.serve import Service
 
 _FAILURES_SHOWN = 10
 
@@ -59,3 +61,13 @@ def print_summary(summary: "Summary") -> None:
         f" ({', '.join(phases)})" if summary.seconds["loading"] else ", with nothing to compute"
     )
     say(f"Done in {summary.seconds['total']:.1f} s{detail}.")
+
+
+def print_service(service: "Service") -> None:
+    say(f"Prefect is at {service.ui}, with a worker in the pool {service.pool!r}.")
+    say(f"The password is in {service.password_file}.")
+    say(f"Deployed: {', '.join(service.deployments) or 'nothing yet; see --deploy'}.")
+    say("For featcache and prefect commands to use this server:")
+    say(f"  export PREFECT_API_URL={service.api}")
+    say(f'  export PREFECT_API_AUTH_STRING="$(cat {shlex.quote(service.password_file)})"')
+    say("Ctrl-C stops it.")

@@ -7,6 +7,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
+from featcache.datasets.limits import LONG_TEXT, MAX_TEXT_CHARACTERS
+
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SPREADSHEET_ERRORS = ("#NAME?", "#REF!", "#VALUE!", "#N/A", "Err:")
 
@@ -19,8 +21,10 @@ def cell_text(cell: Any, column: str) -> str | None:
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
     if not isinstance(cell, str | int | float | Decimal):
-        raise ValueError(f"{column} must be text or a number, not {cell!r}.")
+        raise ValueError(f"{column} must be text or a number, not {cell!r:.200}.")
     text = str(cell).strip()
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise ValueError(f"the {column} {LONG_TEXT}.")
     if column in ("split", "label"):  # the same word, however its accents were typed
         text = unicodedata.normalize("NFC", text)
     if NOT_TEXT.search(text):

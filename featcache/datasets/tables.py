@@ -1,5 +1,6 @@
 """Reading the rows of a CSV, TSV, JSON Lines or Parquet file as people save them."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -8,12 +9,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from featcache.datasets.limits import LONG_ROW, LONG_TEXT, MAX_ROW_BYTES, first_long_line
 from featcache.errors import InputError
 
 Row = tuple[int, dict[str, Any]]  # its number as an editor shows it; cells by lower-case column
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 50
+_PARQUET_BATCH_ROWS = 32
 
 
 def row_error(path: Path, number: int, cause: str) -> InputError:
@@ -25,6 +28,13 @@ def read_text(path: Path) -> str:
         return decode(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _read_lines(path: Path) -> str:
+    with contextlib.suppress(OSError):  # which reading it reports
+        if number := first_long_line(path):
+            raise row_error(path, number, LONG_ROW)
+    return read_text(path)
 
 
 def decode(path: Path, content: bytes) -> str:
@@ -75,7 +85,7 @@ def _find_header(path: Path, text: str, key: str) -> tuple[int, str]:
 
 
 def _delimited(path: Path, key: str) -> Iterator[Row]:
-    return delimited_rows(path, read_text(path), key)
+    return delimited_rows(path, _read_lines(path), key)
 
 
 def delimited_rows(path: Path, text: str, key: str) -> Iterator[Row]:
@@ -112,11 +122,13 @@ def _records(
             return
         except csv.Error as error:
             cause = f'{error}. A cell that starts with " must end with one, and doubles any inside.'
+            if "field limit" in str(error):
+                cause = f'a cell {LONG_TEXT}, or starts with a " that is never closed.'
             raise row_error(path, number, cause) from None
 
 
 def _json_lines(path: Path, key: str) -> Iterator[Row]:
-    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
+    for number, line in enumerate(io.StringIO(_read_lines(path), newline=None), 1):
         if not line.strip():
             continue
         try:
@@ -125,6 +137,8 @@ def _json_lines(path: Path, key: str) -> Iterator[Row]:
         except json.JSONDecodeError as error:
             cause = f"not JSON ({error.msg}). Write one object a line."
             raise row_error(path, number, cause) from None
+        except RecursionError:
+            raise row_error(path, number, "it is nested too deeply.") from None
         if not isinstance(record, dict):
             raise row_error(path, number, f'expected an object, such as {{"{key}": "a"}}.')
         yield number, dict(zip(_columns(path, number, list(record)), record.values(), strict=True))
@@ -135,10 +149,17 @@ def _parquet(path: Path, key: str) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     try:
-        table = pq.ParquetFile(path).read()
+        file = pq.ParquetFile(path)
+        columns, number = _columns(path, 1, file.schema_arrow.names), 1
+        for group in map(file.metadata.row_group, range(file.num_row_groups)):
+            if group.total_byte_size > max(1, group.num_rows) * MAX_ROW_BYTES:
+                raise row_error(path, number, f"from here on, {LONG_ROW}")
+            number += group.num_rows
+        # A few rows at a time, because a small file can repeat one huge value.
+        batches = (b.rename_columns(columns) for b in file.iter_batches(_PARQUET_BATCH_ROWS))
+        yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None
-    return enumerate(table.rename_columns(_columns(path, 1, table.column_names)).to_pylist(), 1)
 
 
 _READERS: dict[str, Callable[[Path, str], Iterator[Row]]] = {

@@ -72,8 +72,7 @@ def _rebuild(options: RunOptions, history: DatasetHistory) -> Order:
     recipe.name = options.recipe
     assert history.current is not None and history.current_table is not None
     listing = Listing(history.name, Path(history.current.source), history.current_table.table)
-    given = getattr(history.current, "given", {})
-    return Order(history, listing, recipe, given, history.bindings(options.recipe))
+    return Order(history, listing, recipe, history.current.given, history.bindings(options.recipe))
 
 
 def _branches(name: str, bound: Mapping[str, FeatureSpec]) -> list[str]:

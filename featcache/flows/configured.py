@@ -4,10 +4,14 @@ import os
 from pathlib import Path
 
 
+def prefect_home() -> Path:
+    return Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser().absolute()
+
+
 def api_is_configured() -> bool:
     if "PREFECT_API_URL" in os.environ:
         return bool(os.environ["PREFECT_API_URL"])
-    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    home = prefect_home()
     markers = {
         os.environ.get("PREFECT_PROFILES_PATH", str(home / "profiles.toml")): b"PREFECT_API_URL",
         ".env": b"PREFECT_API_URL",

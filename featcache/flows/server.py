@@ -1,4 +1,4 @@
-"""The program behind the embedded Prefect server. Its runs go into Prefect's usual database."""
+"""The program behind a local Prefect server. Its runs go into Prefect's usual database."""
 
 import socket
 import sys
@@ -14,7 +14,11 @@ _LEAVE_SECONDS = 25
 
 def main() -> None:
     server = uvicorn.Server(
-        uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error")
+        uvicorn.Config(
+            create_app(ephemeral=sys.argv[2] == "ephemeral", final=True),
+            log_level="error",
+            timeout_graceful_shutdown=2,
+        )
     )
 
     def leave() -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featcache.features.outcomes import OK, Outcome, Status
+from featcache.media.limits import check_length
 from featcache.media.requests import Request, Sound, Span
 from featcache.media.source import Pass, Source
 from featcache.media.sparse import JUMP_SECONDS
@@ -41,6 +42,7 @@ def audio_pieces(
         if abs(gap) > max_gap or gap < -_MIN_GAP_SECONDS:  # the clock restarted
             origin_seconds, gap = origin_seconds + gap, 0.0
         gap = gap if gap > _MIN_GAP_SECONDS else 0.0
+        check_length(position + gap)
         for mixer in mixers:
             for sound in itertools.chain(mixer.pause(gap), mixer.add(frame)):
                 heard = True

@@ -12,6 +12,7 @@ import av.container
 import av.format
 import av.stream
 
+from featcache.media.limits import MAX_PIXELS
 from featcache.media.requests import PassingFault
 
 StreamKind = Literal["video", "audio"]
@@ -22,6 +23,7 @@ _FORMATS = (
     "mov,mp3,mpeg,mpegts,mpegvideo,mxf,nut,obu,ogg,rm,w64,wav,wv,yuv4mpegpipe"
 )
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+DECODER_OPTIONS = {"max_pixels": str(MAX_PIXELS)}  # opening a file decodes a little of it too
 _log_lock = threading.Lock()
 
 
@@ -58,9 +60,18 @@ class MediaBytes(io.FileIO):
 
 
 def open_container(file: MediaBytes) -> av.container.InputContainer:
+    return _open(file, _OPTIONS)
+
+
+def _open(file: MediaBytes, options: dict[str, str]) -> av.container.InputContainer:
     file.seek(0)
     return av.open(
-        file, "r", container_options=_OPTIONS, buffer_size=2**17, metadata_errors="replace"
+        file,
+        "r",
+        options=DECODER_OPTIONS,
+        container_options=options,
+        buffer_size=2**17,
+        metadata_errors="replace",
     )
 
 
@@ -68,7 +79,7 @@ def declared_seconds(file: MediaBytes) -> float:
     """The length in the header, or 0. No decoder is opened for it."""
     options = _OPTIONS | {"codec_whitelist": "none", "probesize": "4096", "analyzeduration": "1"}
     try:
-        with av.open(file, "r", container_options=options, metadata_errors="replace") as container:
+        with _open(file, options) as container:
             return max(0, container.duration or 0) / av.time_base
     except av.FFmpegError:
         return 0

@@ -11,6 +11,7 @@ from featcache.features.fingerprints import signature
 from featcache.features.outcomes import OK, Outcome, Status
 from featcache.media.audio import audio_pieces
 from featcache.media.container import MediaBytes, StreamKind, declared_seconds, describe
+from featcache.media.limits import TooLargeError
 from featcache.media.requests import Frame, PassingFault, Piece, Report, Request, Restart, Sound
 from featcache.media.source import Source
 from featcache.media.video import first_frame_pts, video_pieces
@@ -32,6 +33,8 @@ def decode(request: Request, on_progress: Callable[[], None] = lambda: None) -> 
                     report = yield from _streams(source, request)
             except av.FFmpegError as error:
                 report = _unreadable(f"not a media file, or a broken one: {describe(error)}")
+            except TooLargeError as error:
+                report = _unreadable(str(error))
         file.check_reads()
         if request.signature not in (None, signature(os.fstat(file.fileno()))):
             raise PassingFault("the file changed during the run")
@@ -57,6 +60,8 @@ def _contained(pieces: Generator[_P, None, Outcome]) -> Generator[_P, None, Outc
         return (yield from pieces)
     except av.FFmpegError as error:
         return Outcome(Status.UNREADABLE, f"FFmpeg cannot convert the stream: {describe(error)}")
+    except TooLargeError as error:
+        return Outcome(Status.UNREADABLE, str(error))
 
 
 def _availability(source: Source, kind: StreamKind) -> Outcome:

@@ -8,6 +8,7 @@ from av.video.reformatter import ColorTrc, VideoReformatter
 from numpy.typing import NDArray
 
 from featcache.media.hdr import to_sdr
+from featcache.media.limits import check_frame
 
 _HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 # Tags that swscale refuses. Files carry them by mistake, and players read them as untagged.
@@ -30,6 +31,7 @@ class Display:
             self._coded_size = frame.width, frame.height
         coded_width, height = self._coded_size
         width = max(1, round(coded_width * self._pixel_aspect)) if square_pixels else coded_width
+        check_frame(width, height)
         # A frame of another shape is fitted between black bars, not stretched.
         shape = frame.width / frame.height / (coded_width / height)
         if abs(shape - 1) < _SAME_SHAPE:

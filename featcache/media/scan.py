@@ -17,6 +17,7 @@ from featcache.media.container import (
     describe,
     logged_errors,
 )
+from featcache.media.limits import check_length
 from featcache.media.requests import Span
 
 SPAN_MARGIN_SECONDS = 2.0  # covers reordered frames and the offset between streams
@@ -92,6 +93,9 @@ def scan_file(
     scan.video_packets = np.frombuffer(table, PACKET)
     if "audio" in streams:
         scan.audio_seconds = float(audio_ticks * streams["audio"].time_base)
+    check_length(scan.audio_seconds)
+    if not allows_jumps(container):
+        check_length(float(max(lengths, default=0)))
     return scan, held
 
 

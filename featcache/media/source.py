@@ -10,6 +10,7 @@ import av
 
 from featcache.features.fingerprints import Signature, signature
 from featcache.media.container import (
+    DECODER_OPTIONS,
     MediaBytes,
     StreamKind,
     allows_jumps,
@@ -73,6 +74,7 @@ class Pass:
         self.decoder = stream.codec_context
         self.decoder.thread_count = threads
         self.decoder.thread_type = "AUTO"
+        self.decoder.options = self.decoder.options | DECODER_OPTIONS
         self.damage, self.bad_packets = "", 0
 
     @cached_property

@@ -1,11 +1,15 @@
 """The sampled frames of a file: planned where its index allows, else by a full decode."""
 
+import itertools
+import re
 from collections.abc import Generator, Iterable
 
 import av
 import numpy as np
 
 from featcache.features.outcomes import OK, Outcome, Status
+from featcache.media.container import logged_errors
+from featcache.media.limits import check_frame
 from featcache.media.pictures import Display
 from featcache.media.requests import Frame, Request, Restart
 from featcache.media.sampling import Picks, Timeline, pick_frames
@@ -29,6 +33,8 @@ def first_frame_pts(source: Source) -> int | None:
 def video_pieces(
     source: Source, request: Request, first_pts: int | None
 ) -> Generator[Frame | Restart, None, Outcome]:
+    decoder = source.stream("video").codec_context
+    check_frame(decoder.width, decoder.height)
     if first_pts is not None and FrameIndex.fits(source):
         try:
             return (yield from _planned(source, request, first_pts))
@@ -61,6 +67,7 @@ def _sequential(source: Source, request: Request) -> Generator[Frame, None, Outc
     timeline, kept = measure(video, source.allows_jumps, near, until_seconds)
     damage = source.scan.damage or video.damage
     if timeline is None:
+        _check_refused_size(source)
         return Outcome(Status.UNREADABLE, f"no frame decodes: {damage or 'the stream is empty'}")
     picks = pick_frames(timeline, request.samplings, request.span)
     if not picks:
@@ -75,6 +82,16 @@ def _sequential(source: Source, request: Request) -> Generator[Frame, None, Outc
     if damage:
         return Outcome(Status.DAMAGED, f"{damage}; {timeline.duration_seconds:.1f} s of video read")
     return OK
+
+
+def _check_refused_size(source: Source) -> None:
+    """A decoder that meets a frame past the limit says so only in its log."""
+    video = source.start_pass("video")
+    with logged_errors() as logs:
+        for packet in itertools.islice(video.packets(), 4):
+            video.decode(packet)
+    if size := re.search(r"Picture size (\d+)x(\d+)", "".join(message for *_, message in logs)):
+        check_frame(int(size[1]), int(size[2]))
 
 
 def _likely_timeline(source: Source) -> Timeline:

@@ -1,7 +1,9 @@
 """What `--cluster` names: this machine, a running scheduler, or a job queue."""
 
+import inspect
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -106,11 +108,22 @@ def _queue(file: Path) -> Queue:
     for name in ("job_extra_directives", "job_script_prologue", "worker_extra_args"):
         if isinstance(values.get(name), str):
             values[name] = [values[name]]
+    _check_names(file, kind, values)
     seconds = None
     if kind != "htcondor":
         values["walltime"] = str(written.get("walltime", ""))
         seconds = _seconds(values["walltime"] + ":00" * (kind == "lsf"), file, kind)
     return Queue(file, kind, numbers["max_workers"], seconds, 60 * numbers["wait_minutes"], values)
+
+
+def _check_names(file: Path, kind: str, names: Iterable[str]) -> None:
+    import dask_jobqueue
+
+    cluster = getattr(dask_jobqueue, QUEUES[kind])
+    classes = (*cluster.__mro__[:2], *cluster.job_cls.__mro__[:2])
+    known = {name for each in classes for name in inspect.signature(each).parameters}
+    for name in set(names) - known:
+        raise InputError(f"{file}: {unknown('setting', name, known - set(_OURS))}")
 
 
 def _seconds(walltime: str, file: Path, kind: str) -> int:

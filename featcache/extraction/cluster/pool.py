@@ -23,8 +23,8 @@ from distributed.comm import get_address_host
 from featcache.errors import FeatcacheError
 from featcache.extraction.cluster import resident
 from featcache.extraction.cluster.dealing import Dealer
-from featcache.extraction.cluster.places import Place
-from featcache.extraction.cluster.starting import start
+from featcache.extraction.cluster.places import Address, Local, Place
+from featcache.extraction.cluster.starting import LocalWorkers, Workers
 from featcache.features.values import Array
 
 _POLL_SECONDS, _STOP_SECONDS, _NOTICE_SECONDS = 0.2, 10, 300
@@ -33,10 +33,21 @@ _LOSSES_IN_A_ROW = 10  # and two for each worker; more than it takes to find one
 _log = logging.getLogger("featcache")
 
 
+def _start(place: Place, stack: contextlib.ExitStack) -> Workers:
+    """Closing `stack` ends whatever was started."""
+    if isinstance(place, Local):
+        return LocalWorkers(place, stack)
+    if isinstance(place, Address):
+        return Workers(place, stack)
+    from featcache.extraction.cluster.queues import QueueWorkers
+
+    return QueueWorkers(place, stack)
+
+
 class Pool:
     def __init__(self, place: Place) -> None:
         with contextlib.ExitStack() as stack:
-            self._workers = start(place, stack)
+            self._workers = _start(place, stack)
             self._client, self._run = self._workers.client, f"featcache-{secrets.token_hex(8)}"
             self._client.subscribe_topic(self._run, self._on_report)
             self._stack = stack.pop_all()
@@ -171,4 +182,4 @@ class Pool:
         if waited > self._workers.wait_seconds:
             raise FeatcacheError(f"No worker came in {waited / 60:.0f} min. {self._workers.hint}")
         if (waited - 30) // _NOTICE_SECONDS > (before - 30) // _NOTICE_SECONDS:
-            _log.warning("Waiting for workers, %.0f s so far.", waited)
+            _log.warning("Waiting for workers, %.0f s so far. %s", waited, self._workers.hint)

@@ -1,0 +1,86 @@
+"""A changed feature is built beside the old one, and takes its name only when complete."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import featcache
+from featcache import InputError
+from featcache.api import rebuild
+from tests.making import cli_json, counts, save_clip_model, write_video
+
+
+@pytest.fixture
+def lengths(store, tmp_path, monkeypatch):
+    """A store of two of a user's features, one made from the other, and the path of their code."""
+    monkeypatch.chdir(tmp_path)
+    code = Path(shutil.copy(Path(__file__).with_name("worker_features.py"), "mine.py")).absolute()
+    Path("list.csv").write_text("id,caption\na,x\nb,x x\nc,x x x\n")
+    Path("own.yaml").write_text("length: {teacher: mine:length}\ndoubled: {teacher: mine:doubled}")
+    featcache.extract("list.csv", store, recipe="own.yaml", settings={"length.seconds": 0.05})
+    Path("list.csv").unlink()
+    monkeypatch.chdir("/")
+    return code
+
+
+def doubled(data):
+    return [data["doubled"][item].item() for item in data.ids]
+
+
+def test_a_stopped_rebuild_changes_no_name_and_resumes_unasked(lengths, store, monkeypatch):
+    training = featcache.open(store)
+    assert counts(rebuild(store), "length") == (0, 3, 0, 0)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setenv("FAIL_AT", "x x x")
+        rebuild(store, settings={"length.offset": 10})
+    assert doubled(featcache.open(store)) == [2, 6, 10]
+    summary = rebuild(store)
+    assert (counts(summary, "length"), counts(summary, "doubled")) == ((1, 2, 0, 0), (3, 0, 0, 0))
+    assert "length: offset changed from 0 to 10." in summary.notes
+    assert doubled(featcache.open(store)) == [22, 26, 30]
+    assert doubled(featcache.open(store, recipe="own")) == [22, 26, 30]
+    assert doubled(training) == [2, 6, 10]
+    back = cli_json("rebuild", "--store", store, "--set", "length.offset=0")
+    assert back["features"]["doubled"]["cached"] == 3
+
+
+def test_edited_code_is_noticed_and_a_chosen_item_is_forced(lengths, store):
+    forced = rebuild(store, "length", force="b")
+    assert counts(forced, "length") == counts(forced, "doubled") == (1, 2, 0, 0)
+    lengths.write_text(lengths.read_text().replace("return 2 *", "return 3 *"))
+    rebuild(store)
+    assert doubled(featcache.open(store)) == [3, 9, 15]
+
+
+def test_both_towers_move_to_a_new_model_together_or_not_at_all(extract, clips, store, tmp_path):
+    (clips / "list.csv").write_text("id,caption\na,a cat\nb,a dog\nbad,a cow\n")
+    (clips / "bad.mp4").write_text("<html>")
+    extract(clips / "list.csv", "clip,clip_text", {"clip.num_frames": 2})
+    assert rebuild(store).failed_items == 0
+    assert rebuild(store, retry_failed=True).failed_items == 1
+    other, old = save_clip_model(tmp_path / "other", seed=1), featcache.open(store).record.bindings
+    (clips / "a.mp4").unlink()
+    summary = rebuild(store, "clip", settings={"clip.model": other})
+    assert "still names the earlier" in summary.notes[0]
+    assert featcache.open(store).record.bindings == old
+    write_video(clips / "a.mp4", seed=0)
+    assert counts(rebuild(store)) == (1, 1, 0, 1)
+    data = featcache.open(store)
+    assert [data[name].spec.weights.location for name in data] == [other] * 2
+    assert data["clip"]["a"].shape == (2, 32)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"features": "lenght"}, "Did you mean 'length'"),
+        ({"recipe": "save"}, "Choose from: own"),
+        ({"settings": {"length.ofset": 1}}, "Did you mean 'length.offset'"),
+        ({"settings": {"offset": 1}}, "with its feature"),
+        ({"force": "z"}, "no such id"),
+    ],
+)
+def test_a_mistake_in_a_rebuild_is_named(lengths, store, options, message):
+    with pytest.raises(InputError, match=message):
+        rebuild(store, **options)
