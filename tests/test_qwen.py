@@ -25,7 +25,7 @@ from featcache.teachers.qwen import QwenCaption, QwenCaptionSettings
 from featcache.teachers.qwen_runner import Asked
 from tests.conftest import DEMO
 from tests.making import noise, picture, write_video, write_wav
-from tests.models.qwen import processed, save_qwen
+from tests.models.qwen import generated, processed, save_qwen
 
 CPU = Compute(torch.device("cpu"))
 BFLOAT16 = Compute(CPU.device, torch.bfloat16)
@@ -72,18 +72,6 @@ def items(runner, count=6):
     ]
 
 
-@torch.inference_mode()
-def generated(model, inputs, max_new_tokens):
-    """The tokens, and the states from the last prompt position on."""
-    length = inputs["input_ids"].shape[1]
-    ids = model.generate(**inputs, do_sample=False, max_new_tokens=max_new_tokens)
-    whole = dict(inputs) | {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-    if "mm_token_type_ids" in inputs:
-        whole["mm_token_type_ids"] = (ids == model.config.video_token_id) * 2
-    last = model.model(**whole).last_hidden_state
-    return ids[0, length:].tolist(), last[0, length - 1 :].numpy()
-
-
 @pytest.mark.parametrize("tied", [False, True])
 def test_descriptions_and_states_match_transformers(run, tiny, tmp_path, tied):
     folder = save_qwen(tmp_path / "model", tied=True) if tied else tiny("qwen")
@@ -113,13 +101,13 @@ def test_descriptions_and_states_match_transformers(run, tiny, tmp_path, tied):
         inputs = processed(
             processor, frames.pixels, frames.times_seconds, "Ça, {c'est} quoi ?", 2**17
         )
-        ids, states = generated(model, inputs, 12)
+        text, ids, states = generated(model, processor, inputs, 12)
         ended = ids[-1] in model.generation_config.eos_token_id
         assert fields["token_ids"].tolist() == ids
         assert fields["states"].shape == states.shape == (len(ids) + 1, 64)
         assert np.abs(fields["states"] - states).max() < 4e-3
         assert fields["cut_off"].tolist() == [not ended]
-        assert ours[name] == processor.decode(ids[: len(ids) - ended], True).strip()
+        assert ours[name] == text
         assert np.array_equal(ours.times_seconds(name), frames.times_seconds)
 
 

@@ -113,8 +113,7 @@ class VideoModel:
             logits[:, self.config["suppressed_tokens"]] = -torch.inf
             chosen = choose(logits, decoding, [randoms[row] for row in rows])
             places = torch.tensor([positions[row] + step for row in rows] + padding)
-            attend = cache.step(rows, together=self.fixed_rows is not None)
-            states = self.decoder(self.decoder.embed(chosen + padding), places, attend)
+            states = self.decoder(self.decoder.embed(chosen + padding), places, cache.step(rows))
             kept[rows, step + 1] = states[: len(rows)]
             for row, token in zip(rows, chosen, strict=True):
                 tokens[row].append(token)
@@ -145,7 +144,7 @@ class VideoModel:
         return self.decoder(self.decoder.embed(ids), positions, cache.extend(row, len(ids)))
 
     def _cache(self, rows: int, capacity: int) -> Cache:
-        return Cache(self.config["text"], self._compute, rows, capacity)
+        return Cache(self.config["text"], self._compute, rows, capacity, bool(self.fixed_rows))
 
 
 def _ids(tokenizer: Tokenizer, text: str) -> list[int]:

@@ -16,13 +16,17 @@ from featcache.backbones.qwen_text import Attend
 
 
 class Cache:
-    def __init__(self, config: Config, compute: Compute, rows: int, capacity: int) -> None:
+    def __init__(
+        self, config: Config, compute: Compute, rows: int, capacity: int, together: bool
+    ) -> None:
+        """`together` attends over all rows in one call, masking their ends, as suits a GPU."""
         heads, width = config["num_key_value_heads"], config["head_dim"]
         shape = config["num_hidden_layers"], 2, rows, heads, capacity, width
         # A CPU attends faster in float32.
         dtype = torch.float32 if compute.device.type == "cpu" else compute.dtype
-        self._held = torch.zeros(shape, dtype=dtype, device=compute.device)
-        self.lengths = [0] * rows
+        make = torch.zeros if together else torch.empty  # a mask does not hide a NaN
+        self._held = make(shape, dtype=dtype, device=compute.device)
+        self.lengths, self._together = [0] * rows, together
 
     def copy(self, row: int, source: "Cache", source_row: int = 0) -> None:
         length = self.lengths[row] = source.lengths[source_row]
@@ -44,12 +48,9 @@ class Cache:
 
         return attend
 
-    def step(self, rows: Sequence[int], together: bool) -> Attend:
-        """For the next token of each of `rows`; tokens beyond those are padding.
-
-        `together` masks the ends of the shorter sequences, to spare a GPU one call for each.
-        """
-        device = self._held.device
+    def step(self, rows: Sequence[int]) -> Attend:
+        """For the next token of each of `rows`; tokens beyond those are padding."""
+        device, together = self._held.device, self._together
         at = torch.tensor(rows, device=device)
         places = torch.tensor([self.lengths[row] for row in rows], device=device)
         for row in rows:

@@ -91,3 +91,15 @@ def processed(processor, pixels, times_seconds, prompt, max_pixels):
         size={"shortest_edge": 4096, "longest_edge": max_pixels},
         return_tensors="pt",
     )
+
+
+@torch.inference_mode()
+def generated(model, processor, inputs, max_new_tokens):
+    """transformers' greedy reply, its tokens, and the states from the last prompt position on."""
+    length = inputs["input_ids"].shape[1]
+    ids = model.generate(**inputs, do_sample=False, max_new_tokens=max_new_tokens)
+    whole = dict(inputs) | {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    whole["mm_token_type_ids"] = (ids == model.config.video_token_id) * 2
+    states, reply = model.model(**whole).last_hidden_state, ids[0, length:].tolist()
+    said = reply[:-1] if reply[-1] in model.generation_config.eos_token_id else reply
+    return processor.decode(said, True).strip(), reply, states[0, length - 1 :].numpy()

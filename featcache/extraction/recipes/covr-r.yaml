@@ -4,6 +4,7 @@ qwen_caption:  # up to 2 MB a clip, which lets any pooling be tried without the 
   teacher: qwen_caption
   settings:  # these serve covr_query too
     model: Qwen/Qwen3-VL-8B-Instruct
+    precision: fast  # bfloat16, as in the paper, if its audit holds
     style: reasoning  # dense for Dense-WebVid-CoVR, keyword for WebVid-CoVR
     fps: 1
     max_frames: 32
