@@ -5,6 +5,7 @@ import time
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
@@ -12,37 +13,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import featcache
 from featcache import InputError, StoreError
 from featcache.datasets import Item
 from featcache.features import file_hashes
 from featcache.features.backends import BACKENDS
-from featcache.features.fingerprints import text_fingerprint
 from featcache.features.index import find_rows
-from featcache.features.items import ItemTable
+from featcache.features.items import FINGERPRINT, ItemTable
+from featcache.features.joins import first_matches
 from featcache.features.outcomes import OK, Outcome, Status
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
 from featcache.features.values import Segment, Transcript, to_value, utf8
 from featcache.features.writer import FeatureWriter, Row
-
-
-def spec_of(kind="fixed", **others):
-    return FeatureSpec(teacher="test", versions={}, settings={}, kind=kind, **others)
-
-
-def key(number):
-    return text_fingerprint(str(number))
-
-
-def row(number, value, **others):
-    return Row(key(number), OK, {"values": np.full(3, value, np.float16)}, **others)
-
-
-def commit(store, spec, rows, backend=None):
-    writer = FeatureWriter(store, spec, backend)
-    for each in rows:
-        writer.add(each)
-    writer.commit()
+from tests.stores import bind, commit, key, row, spec_of
 
 
 def look_up(store, spec, numbers):
@@ -214,3 +198,36 @@ def test_a_file_is_hashed_again_only_when_it_may_have_changed(store, tmp_path, m
     path.write_bytes(b"other")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert digest() != first
+
+
+@pytest.mark.parametrize("sizes", [(5000, 9000), (9000, 5000), (30, 5000), (5000, 0)])
+def test_matching_fingerprints_agrees_with_a_dictionary(sizes):
+    chance = np.random.default_rng(0)
+    pool = chance.integers(0, 256, (6000, 16), np.uint8)
+    pool[:2000, :8] = pool[0, :8]  # these differ only where the table does not look
+    pool[-1] = 0  # as a null's bytes are
+    wanted, keys = ([pool[n].tobytes() for n in chance.integers(0, 6000, size)] for size in sizes)
+    wanted[7], keys = None, [*keys, pool[-1].tobytes()]
+    first = {each: n for n, each in reversed(list(enumerate(keys)))}
+    found = first_matches(pa.array(wanted, FINGERPRINT)[3:], pa.array(keys, FINGERPRINT))
+    assert found.tolist() == [first.get(each, -1) for each in wanted[3:]]
+
+
+@pytest.mark.parametrize("width", [0, 3, 20_000])
+@pytest.mark.parametrize("segments", [1, 3])
+def test_a_batch_is_a_copy_of_its_rows_in_the_order_asked(store, width, segments):
+    values = np.random.default_rng(0).normal(size=(6, 2, width)).astype("f2")
+    for part in np.array_split(range(6), segments):
+        commit(store, spec_of(), [Row(key(n), OK, {"values": values[n]}) for n in part])
+    bind(store, 6, f=spec_of())
+    feature = featcache.open(store.root)["f"]
+    feature.take(["5", "0"])[:] = 0
+    assert np.array_equal(feature.take(["5", "0", "3", "5"]), values[[5, 0, 3, 5]])
+    assert feature.take([]).shape == (0, 2, width)
+
+
+def test_ids_are_found_alike_by_scanning_and_by_the_index():
+    items = ItemTable.of([Item(str(n), "") for n in range(10_001)], [None] * 10_001)
+    for _ in range(10):
+        assert items.locate(["9", "x", "10000", "9"]).tolist() == [9, -1, 10_000, 9]
+    assert ItemTable(items.table).position(7) == -1

@@ -39,6 +39,18 @@ def commit_path(folder: Path, commit_id: str) -> Path:
     return folder / "log" / f"{commit_id}.parquet"
 
 
+def spare_path(folder: Path, commit_id: str) -> Path:
+    """A merged commit stands for all of a feature's work, so it has a copy."""
+    return folder / "log" / f"{commit_id}.spare"
+
+
+def lost_commits(folder: Path) -> list[str]:
+    """Those of which only the copy is left. `gc` removes a copy first."""
+    spared = published(folder / "log", ".spare")
+    gone = (each for each in spared if not commit_path(folder, each).exists())
+    return [each for each in gone if spare_path(folder, each).exists()]
+
+
 def encode_commit(
     stem: str, table: pa.Table, segments: Sequence[SegmentLayout], replaces: Sequence[str] = ()
 ) -> tuple[str, bytes]:

@@ -1,5 +1,6 @@
 """Writing files so that a reader, or a machine after a crash, sees all of one or none."""
 
+import contextlib
 import os
 import secrets
 import shutil
@@ -44,10 +45,18 @@ def sync_tree(root: Path) -> None:
 
 def remove(path: Path) -> None:
     """A file, or a folder with all it holds. Another process may be removing it too."""
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> None:
+    """Hide a damaged file from readers. `gc` removes it after its grace period."""
+    with contextlib.suppress(FileNotFoundError):
+        hidden = path.rename(path.with_name(f".{path.name}.damaged"))
+        with contextlib.suppress(PermissionError):  # it is another user's
+            os.utime(hidden)
 
 
 def make_folder(folder: Path) -> None:

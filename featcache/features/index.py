@@ -67,7 +67,7 @@ class Rows:
     def check(self, positions: Array) -> None:
         """Raise unless these rows match their checksums. Each is hashed only the first time."""
         checked = self._checked[positions]
-        if checked.all():
+        if np.count_nonzero(checked) == len(checked):  # quicker than all()
             return
         new = np.asarray(positions)[~checked]
         for number in set(self.segment[new].tolist()):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from featcache.errors import AbsentError, InputError
+from featcache.features.gathering import Gatherer
 from featcache.features.index import Rows
 from featcache.features.items import ItemTable
 from featcache.features.outcomes import WITH_VALUE, Outcome, Status, worst
@@ -81,17 +82,19 @@ class Feature:
 
     def gather(self, positions: Array) -> Array:
         """The fixed values at `positions` of `rows`, all of which must have one."""
+        gather = self._gatherer
+        assert self._all_have_values or self._has_value[positions].all()
+        return gather(positions)
+
+    @cached_property
+    def _all_have_values(self) -> bool:
+        return bool(self._has_value.all())
+
+    @cached_property
+    def _gatherer(self) -> Gatherer:
         if not self.rows.segments:
             raise AbsentError(f"{self.name!r} has no values yet.")
-        assert self._has_value[positions].all()
-        self.rows.check(positions)
-        layout = self.rows.segments[0].layout["values"]
-        values = np.empty((len(positions), *layout["shape"][1:]), layout["dtype"])
-        numbers, rows = self.rows.segment[positions].tolist(), self.rows.row[positions].tolist()
-        arrays = {number: self.rows.segments[number].array("values") for number in set(numbers)}
-        for index, (number, row) in enumerate(zip(numbers, rows, strict=True)):
-            values[index] = arrays[number][row]
-        return values
+        return Gatherer(self.rows)
 
     def _positions(self, item_id: str) -> range:
         position = self._items.position(item_id)

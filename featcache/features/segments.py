@@ -72,6 +72,10 @@ class MappedSegment:
         return [name for name in self.layout if name != KEYS and not name.endswith(OFFSETS)]
 
     @property
+    def num_rows(self) -> int:
+        return self.layout[KEYS]["shape"][0]
+
+    @property
     def path(self) -> Path:
         return self._folder.joinpath(*self.layout[KEYS]["file"].split("/")[:2])
 
@@ -103,6 +107,10 @@ class MappedSegment:
     def array(self, name: str) -> Array:
         return (self._arrays or self._map())[name]
 
+    @cached_property
+    def value_bytes(self) -> memoryview:
+        return self.array("values").reshape(-1).view(np.uint8).data
+
     def row(self, name: str, row: int) -> Array:
         return row_of(self.arrays(), name, row).copy()
 
@@ -113,6 +121,7 @@ class MappedSegment:
     def release(self) -> None:
         """Let the mapped pages go. They are mapped again when next needed."""
         self._arrays = {}
+        vars(self).pop("value_bytes", None)
 
     def _map(self) -> Fields:
         self.check_whole()

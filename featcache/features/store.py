@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,7 +97,8 @@ class Store:
         return self.root / "features" / key
 
     def feature_keys(self) -> list[str]:
-        return published(self.root / "features", "")
+        names = published(self.root / "features", "")
+        return [name for name in names if re.fullmatch(r"\w*-[0-9a-f]{20}", name)]
 
     def constants_path(self, key: str) -> Path:
         return self.feature_folder(key) / "constants.npz"

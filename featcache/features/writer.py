@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from featcache.errors import StoreError
 from featcache.features.backends import BACKENDS, checked_backend, write_segment
-from featcache.features.commits import COMMIT_SCHEMA, commit_path, encode_commit
+from featcache.features.commits import COMMIT_SCHEMA, commit_path, encode_commit, spare_path
 from featcache.features.durable import make_folder, publish, remove, sync_tree, unique_id
-from featcache.features.outcomes import WITH_VALUE, Outcome, Status
+from featcache.features.outcomes import NOT_STORED, WITH_VALUE, Outcome, Status
 from featcache.features.running import running
 from featcache.features.segments import SegmentLayout, row_of, segment_arrays
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
-from featcache.features.values import Fields, row_checksum
+from featcache.features.values import Array, Fields, row_checksum
 
 SEGMENT_BYTES = 256 * 2**20
 
@@ -52,6 +52,8 @@ class Draft:
         commit_id, data = encode_commit(self.id, table, segments, replaces)
         self._commit = commit_path(self._folder, commit_id)
         publish(self._commit, data)
+        if replaces:
+            publish(spare_path(self._folder, commit_id), data)
 
     def abandon(self) -> None:
         if not (self._commit and self._commit.exists()):
@@ -88,8 +90,7 @@ class FeatureWriter:
         self.held_bytes = 0
 
     def add(self, row: Row) -> None:
-        """A pending row withdraws those of earlier generations."""
-        assert row.outcome.status != Status.MISSING
+        assert row.outcome.status not in NOT_STORED
         assert (row.fields is not None) == (row.outcome.status in WITH_VALUE)
         self._rows.append(row)
         self.held_bytes += 500 + sum(array.nbytes for array in (row.fields or {}).values())
@@ -103,28 +104,37 @@ class FeatureWriter:
         with drafting(self._store, self._spec.key, self._backend) as draft:
             self._store.add_feature(self._spec)
             segments = [draft.write_segment(arrays)] if arrays else []
-            draft.publish(self._table(draft.id, arrays), segments)
+            draft.publish(_table(self._rows, draft.id, arrays), segments)
         self._rows, self.held_bytes = [], 0
 
-    def _table(self, origin: str, arrays: Fields) -> pa.Table:
-        fingerprints, outcomes, fields, generations, inputs = zip(*self._rows, strict=True)
-        has_value = np.array([each is not None for each in fields])
-        rows = np.where(has_value, np.cumsum(has_value) - 1, -1)
-        statuses = [outcome.status.value for outcome in outcomes]
-        # Of the rows as stored, which is how they will be checked.
-        checksums = [
-            row_checksum(status, {name: row_of(arrays, name, row) for name in names or ()})
-            for status, names, row in zip(statuses, fields, rows.tolist(), strict=True)
-        ]
-        columns = {
-            "fingerprint": fingerprints,
-            "status": statuses,
-            "reason": [each.reason.encode(errors="backslashreplace").decode() for each in outcomes],
-            "segment": has_value.astype(np.int32) - 1,
-            "row": rows,
-            "checksum": checksums,
-            "inputs_checksum": inputs,
-            "generation": generations,
-            "origin": [origin] * len(rows),
-        }
-        return pa.table(columns, COMMIT_SCHEMA)
+
+def withdraw(store: Store, key: str, fingerprints: pa.Array, generations: Array) -> None:
+    """Make rows pending again. `generations` must be above theirs."""
+    places = zip(fingerprints.to_pylist(), generations.tolist(), strict=True)
+    rows = [Row(each, Outcome(Status.PENDING), None, generation) for each, generation in places]
+    with drafting(store, key) as draft:
+        draft.publish(_table(rows, draft.id, {}), [])
+
+
+def _table(added: Sequence[Row], origin: str, arrays: Fields) -> pa.Table:
+    fingerprints, outcomes, fields, generations, inputs = zip(*added, strict=True)
+    has_value = np.array([each is not None for each in fields])
+    rows = np.where(has_value, np.cumsum(has_value) - 1, -1)
+    statuses = [outcome.status.value for outcome in outcomes]
+    # Of the rows as stored, which is how they will be checked.
+    checksums = [
+        row_checksum(status, {name: row_of(arrays, name, row) for name in names or ()})
+        for status, names, row in zip(statuses, fields, rows.tolist(), strict=True)
+    ]
+    columns = {
+        "fingerprint": fingerprints,
+        "status": statuses,
+        "reason": [each.reason.encode(errors="backslashreplace").decode() for each in outcomes],
+        "segment": has_value.astype(np.int32) - 1,
+        "row": rows,
+        "checksum": checksums,
+        "inputs_checksum": inputs,
+        "generation": generations,
+        "origin": [origin] * len(rows),
+    }
+    return pa.table(columns, COMMIT_SCHEMA)
