@@ -94,7 +94,7 @@ def main() -> None:
     if only in (None, "seq2seq"):
         compare(SEQ2SEQ, captions[::4][:1000], 14, library(SEQ2SEQ), model=SEQ2SEQ)
     if only in (None, "chat"):
-        compare(CHAT, captions[::16][:256], 13, library(CHAT), model=CHAT)
+        compare(CHAT, captions[::32][:128], 32, library(CHAT), model=CHAT)
     if only in (None, "endpoint"):
         with ChatServer(delay_seconds=DELAY_SECONDS) as server:
             label = f"A stand-in on loopback, with a fixed delay of {DELAY_SECONDS} s"
