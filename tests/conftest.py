@@ -10,6 +10,7 @@ from huggingface_hub import try_to_load_from_cache
 from hypothesis import settings
 
 import featcache
+from tests.cached import make_training_store
 from tests.making import save_clip_model, write_video
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -70,7 +71,7 @@ def tiny(tmp_path_factory):
         module = importlib.import_module(
             f"tests.models.{'audio' if family in ('ast', 'clap') else family}"
         )
-        return getattr(module, f"save_{family}")(tmp_path_factory.mktemp(family))
+        return str(getattr(module, f"save_{family}")(tmp_path_factory.mktemp(family)))
 
     return checkpoint
 
@@ -103,6 +104,12 @@ def extract(store, tiny_clip):
         return call(source, store, features, settings=tiny | (settings or {}), **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def training_store(tmp_path_factory, tiny, tiny_clip):
+    """Copy it before changing it."""
+    return make_training_store(tmp_path_factory.mktemp("training"), tiny, tiny_clip)
 
 
 @pytest.fixture(scope="session")

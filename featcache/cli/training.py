@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from featcache.cli import output
+from featcache.cli.covr_output import print_covr_evaluation
 from featcache.cli.options import Device, Json, Name, Store, assignments
 from featcache.cli.training_output import print_evaluation, print_training
 from featcache.errors import FeatcacheError
@@ -54,10 +55,13 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure retrieval in both directions, and classification, from the cache alone."""
-    from featcache.eval import evaluate
+    from featcache.eval import Evaluation, evaluate
 
     options: dict[str, Any] = {"split": split, "name": name, "epoch": epoch, "device": device}
     result = evaluate(
         method, store, settings=assignments(settings, "features.media=clap"), **options
     )
-    output.show(result, print_evaluation, json)
+    if isinstance(result, Evaluation):
+        output.show(result, print_evaluation, json)
+    else:
+        output.show(result, print_covr_evaluation, json)

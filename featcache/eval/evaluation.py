@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
+from pydantic import BaseModel, ConfigDict
 
 from featcache.errors import InputError, unknown
 from featcache.eval.measures import Gallery, Measures, Scorer, ZeroShotScorer
@@ -13,12 +14,16 @@ from featcache.eval.multilingual import against_teacher, by_language, mean_measu
 from featcache.eval.selection import Selection, check_captioned, choose_split
 from featcache.features.catalog import DatasetHistory, choose_dataset, dataset_names
 from featcache.features.parquet import read_parquet
+from featcache.features.snapshot import open_snapshot
 from featcache.features.store import Store
 from featcache.methods import METHODS
 from featcache.methods.inputs import Inputs, find_inputs
 from featcache.methods.needs import ZeroShotSettings, nested
 from featcache.methods.runs import Epoch, Run
 from featcache.validation import validated
+
+if TYPE_CHECKING:
+    from featcache.eval.covr import CovrEvaluation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,15 @@ class Evaluation(Measures):
     notes: list[str] = field(default_factory=list)
 
 
+class _CovrSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    gallery: str = "all"
+    judge_endpoint: str | None = None
+    judge_model: str | None = None
+    judge_key_variable: str | None = None
+
+
 def evaluate(
     method: str | Path,
     store: str | Path,
@@ -46,9 +60,14 @@ def evaluate(
     epoch: Epoch = "best",
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
-) -> Evaluation:
-    """`method` is "zero-shot" or a run's folder. The split is by default "test", or everything if
-    the dataset has none. `settings` may name `features` by role."""
+) -> "Evaluation | CovrEvaluation":
+    """`method` is "zero-shot", "covr-r" or a run's folder. The split is by default "test", or
+    everything if the dataset has none. `settings` may name `features` by role."""
+    if str(method) == "covr-r":
+        from featcache.eval.covr import evaluate_covr
+
+        options = validated(_CovrSettings, dict(settings or {})).model_dump()
+        return evaluate_covr(open_snapshot(store, name), split, **options)
     root, run = Store.existing(store), Run.at(method)
     chosen = validated(ZeroShotSettings, nested(settings or {}))
     if epoch not in ("best", "last"):

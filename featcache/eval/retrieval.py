@@ -13,6 +13,7 @@ Metrics = dict[str, float]
 RECALLS = (1, 5, 10)
 # Products of equal vectors can differ in their last bits. Closer than this is a tie.
 TIE = 1e-6
+_LOWEST = np.finfo(np.float32).min
 _MATCHES_AT_ONCE = 16
 _RESAMPLES = 1000
 
@@ -38,6 +39,7 @@ def retrieval_ranks(
             for texts in _slices(starts[items.start], starts[items.stop], at_once[0]):
                 own = owners[texts] - items.start
                 matching[texts] = score(texts, items)[np.arange(len(own)), own] - TIE
+    matching[np.isnan(matching)] = _LOWEST  # what cannot be compared counts against the match
     best = np.full(gallery, np.inf, np.float32)
     asked, firsts = np.unique(owners, return_index=True)
     best[asked] = np.maximum.reduceat(matching, firsts)
@@ -47,8 +49,6 @@ def retrieval_ranks(
     for items in blocks:
         for texts in (slice(*pair) for pair in pairwise(cuts)):
             scores, own = score(texts, items), owners[texts]
-            if not np.isfinite(scores.sum()):
-                scores[:] = np.inf  # what cannot be compared counts against the match too
             here = np.flatnonzero((items.start <= own) & (own < items.stop))
             scores[here, own[here] - items.start] = -np.inf
             text_ranks[texts] += np.count_nonzero(~(scores < matching[texts, None]), axis=1)

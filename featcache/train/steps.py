@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from featcache.backbones.compute import Compute
@@ -63,7 +64,11 @@ class Stepper:
         figures: Tensors = {}
         for batch in batches:
             first_row = group.rank * len(batch["duplicates"]) // group.size
-            with torch.autocast(device.type, self._dtype if reduced else None, enabled=reduced):
+            with (
+                torch.autocast(device.type, self._dtype if reduced else None, enabled=reduced),
+                # On a CPU, the fused kernel's backward pass takes a quarter of a bfloat16 step.
+                sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" else contextlib.nullcontext(),
+            ):
                 terms = self._wrapped(
                     batch, Step(first_row, group.gather, batch["duplicates"], generator)
                 )

@@ -11,6 +11,7 @@ EnergyKind = Literal["mlp", "bilinear", "cossim"]
 EnergyPooling = Literal["mean", "max", "min", "video"]
 
 _REPLAY_SIZE, _REPLAY_SHARE, _LANGEVIN_NOISE = 500, 0.95, 0.005
+_TEXTS_AT_ONCE = 4
 
 
 class Energy(nn.Module):
@@ -31,7 +32,11 @@ class Energy(nn.Module):
         if self.kind == "mlp":  # its first layer is a sum of two halves, each computed once
             for_frames, for_texts = self.first.weight.chunk(2, 1)
             own = nn.functional.linear(texts, for_texts, self.first.bias)[..., None, :]
-            each = self.second((frames @ for_frames.T + own).relu_())[..., 0].to(texts.dtype)
+            hidden = frames @ for_frames.T
+            # All pairs are taken a few texts at a time, which a CPU's cache holds.
+            parts = own.split(_TEXTS_AT_ONCE) if own.ndim > 3 and own.is_cpu else [own]
+            each = torch.cat([self.second((hidden + part).relu_()) for part in parts])
+            each = each[..., 0].to(texts.dtype)
         else:
             texts = unit(texts) if self.kind == "cossim" else self.first(unit(texts))
             each = -torch.einsum("...d,...md->...m", texts, unit(frames)).to(frames.dtype)

@@ -2,8 +2,10 @@
 
 The paper's masked attention over all nodes is computed relation by relation. What depends on
 the video alone is computed once for it, and of the second layer only the logits that are read.
-Tensors are laid out (heads, videos, texts, nodes, width), so no product needs a copy.
+Tensors are laid out (heads, videos, texts, nodes, width).
 """
+
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -25,18 +27,34 @@ class Relation(nn.Module):
         self.weight = _uniform(heads, head_width, width)
         self.left, self.right = _uniform(head_width), _uniform(head_width)
 
-    def messages(self, nodes: Tensor) -> Tensor:
-        """(..., width) to (heads, ..., head width)."""
-        flat = nodes.flatten(0, -2).expand(len(self.weight), -1, -1)
-        return torch.bmm(flat, self.weight.mT).unflatten(1, nodes.shape[:-1])
-
-    def sides(self, messages: Tensor) -> tuple[Tensor, ...]:
-        """Each node's part of a logit: when it attends, and when it is attended to."""
-        return (messages @ torch.stack([self.left, self.right], 1)).unbind(-1)
+    def sides(self) -> Tensor:
+        """(2, heads, width): the logit's two vectors, carried back through the projection. They
+        give a node's part of a logit when it attends, and when it is attended to."""
+        return torch.einsum("se,hed->shd", torch.stack([self.left, self.right]), self.weight)
 
 
-def _logits(left: Tensor, right: Tensor) -> Tensor:
-    return F.leaky_relu(left[..., :, None] + right[..., None, :], _SLOPE)
+class _Projection:
+    """Nodes (..., width) through several relations in one product, with the heads put first."""
+
+    def __init__(self, relations: list[Relation], own: nn.Linear | None) -> None:
+        parts = [w for each in relations for w in (each.weight, *each.sides()[:, :, None])]
+        parts += [own.weight[None]] if own else []
+        self._shapes = [part.shape[:2] for part in parts]
+        self._weight = torch.cat([part.flatten(0, 1) for part in parts])
+        if torch.is_autocast_enabled(device := self._weight.device.type):  # once for all tiles
+            self._weight = self._weight.to(torch.get_autocast_dtype(device))
+
+    def __call__(self, nodes: Tensor) -> list[Tensor]:
+        """For each relation its messages, left sides and right sides; then the own state."""
+        parts = F.linear(nodes, self._weight).split([a * b for a, b in self._shapes], -1)
+        return [x.unflatten(-1, s).movedim(-2, 0) for x, s in zip(parts, self._shapes, strict=True)]
+
+
+def _attention(left: Tensor, right: Tensor) -> Tensor:
+    """From (..., nodes, 1) each. A softmax over so few is quicker in float32."""
+    wide = torch.promote_types(left.dtype, torch.float32)
+    logits = F.leaky_relu(left.to(wide) + right.to(wide).mT, _SLOPE)
+    return logits.softmax(-1).to(left.dtype)
 
 
 class Graph(nn.Module):
@@ -49,51 +67,50 @@ class Graph(nn.Module):
         self.own = nn.Linear(width, head_width, bias=False) if relational else None
         self.second = Relation(heads * head_width, heads, width)
 
-    def _relation(self, name: str) -> Relation:
-        relation = self.relations[name if self.own else "all"]
-        assert isinstance(relation, Relation)
-        return relation
+    def _projection(self, among: str) -> _Projection:
+        names = ("tf", among) if self.own else ("all",)
+        return _Projection([cast(Relation, self.relations[name]) for name in names], self.own)
 
     def for_videos(self, frames: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
-        """All that the pairs of these videos (videos, frames, width) share."""
-        messages = self._relation("tf").messages(frames)
-        hidden = torch.zeros_like(mask, dtype=messages.dtype).masked_fill_(~mask, -torch.inf)
-        left, right = self._relation("tf").sides(messages)
-        base = messages
-        if self.own:
-            among = self._relation("ff").messages(frames)
-            logits = _logits(*self._relation("ff").sides(among)) + hidden[:, None]
-            base = self.own(frames) + logits.softmax(-1) @ among
-        shares = (mask / mask.sum(1, keepdim=True, dtype=frames.dtype)).to(messages.dtype)
-        by_video = (each.transpose(0, 1) for each in (messages, left, right + hidden, base))
-        return (*by_video, shares)
+        """All that the pairs of these videos (videos, frames, width) share, by video."""
+        messages, left, right, *others = self._projection("ff")(frames)
+        base, padding = messages, ~mask[..., None]
+        if others:
+            among, own_left, own_right, own = others
+            base = own + _attention(own_left, own_right.masked_fill(padding, -torch.inf)) @ among
+        shares = mask / mask.sum(1, keepdim=True, dtype=frames.dtype)
+        parts = messages, left, right.masked_fill(padding, -torch.inf), base
+        return (*(each.transpose(0, 1) for each in parts), shares)
 
-    def readers(self) -> Tensor:
-        """The second layer's two logit vectors, carried back through its projection."""
-        second = self.second
-        back = torch.einsum("se,hed->sdh", torch.stack([second.left, second.right]), second.weight)
-        return back.unflatten(1, (len(second.weight), -1))
+    def for_tiles(self) -> tuple[_Projection, Tensor]:
+        """The candidates' projection, and the second layer's sides by head of the first."""
+        return self._projection("tt"), self.second.sides().mT.unflatten(
+            1, (len(self.second.weight), -1)
+        )
 
-    def forward(self, texts: Tensor, videos: tuple[Tensor, ...], readers: Tensor) -> Tensor:
+    def forward(
+        self, texts: Tensor, videos: tuple[Tensor, ...], weights: tuple[_Projection, Tensor]
+    ) -> Tensor:
         """Weights (videos, texts, candidates) for candidates (videos, texts, candidates, width)."""
         messages, left, right, base = (each.transpose(0, 1)[:, :, None] for each in videos[:4])
-        texts = texts.to(messages.dtype)
-        to_frames = self._relation("tf").messages(texts)
-        text_left, text_right = self._relation("tf").sides(to_frames)
-        if self.own:
-            among = self._relation("tt").messages(texts)
-            new_texts = _logits(*self._relation("tt").sides(among)).softmax(-1) @ among
-            from_frames = _logits(text_left, right).softmax(-1).flatten(2, 3) @ messages[:, :, 0]
-            new_texts = new_texts.add_(from_frames.view_as(new_texts)).add_(self.own(texts))
-            new_frames = (_logits(left, text_right).softmax(-1) @ to_frames).add_(base)
+        to_frames, text_left, text_right, *others = weights[0](texts)
+        if others:
+            among, own_left, own_right, own = others
+            new_texts = _attention(own_left, own_right) @ among
+            from_frames = _attention(text_left, right).flatten(2, 3) @ messages[:, :, 0]
+            new_texts = new_texts + from_frames.view_as(new_texts) + own
+            new_frames = _attention(left, text_right) @ to_frames + base
         else:
             pairs = ((left, text_left), (right, text_right), (messages, to_frames))
             joined = [torch.cat([a.expand(*b.shape[:3], *a.shape[3:]), b], 3) for a, b in pairs]
-            nodes = _logits(joined[0], joined[1]).softmax(-1) @ joined[2]
+            nodes = _attention(joined[0], joined[1]) @ joined[2]
             new_frames, new_texts = nodes.split([left.shape[3], texts.shape[2]], 3)
-        second = [self._read(*each) for each in zip((new_frames, new_texts), readers, strict=True)]
-        logits = _logits(second[0].mT, second[1].mT).mean(2)  # (videos, texts, frames, candidates)
-        return (logits * videos[4][:, None, :, None]).sum(2).softmax(-1, dtype=readers.dtype)
+        of_frames, of_texts = (
+            self._read(*each).to(texts.dtype)
+            for each in zip((new_frames, new_texts), weights[1], strict=True)
+        )
+        logits = F.leaky_relu(of_frames.mT[..., None] + of_texts.mT[..., None, :], _SLOPE).mean(2)
+        return (logits * videos[4][:, None, :, None]).sum(2).softmax(-1)
 
     def _read(self, nodes: Tensor, reader: Tensor) -> Tensor:
         nodes = nodes.relu() * half_kept(nodes) if self.training else nodes.relu()

@@ -74,7 +74,7 @@ class Head(nn.Module):
         for_graph: tuple[Tensor, ...] = ()
         if self.graph:
             nodes = frames if self.positions is None else frames + self.positions
-            for_graph, readers = self.graph.for_videos(nodes, mask), self.graph.readers()
+            for_graph, layers = self.graph.for_videos(nodes, mask), self.graph.for_tiles()
         cosines = (unit(texts) @ unit(frames).mT * mask[:, None]).to(texts.dtype)
         split = (each.split(videos_at_once) for each in (cosines, *for_pooling, *for_graph))
         rows = []
@@ -86,7 +86,7 @@ class Head(nn.Module):
                 drawn = noise(_part(row, videos_at_once), _part(column, texts_at_once))
                 candidates = torch.addcmul(some[:, None], drawn, spread[:, :, None])
                 if self.graph:
-                    weights = self.graph(candidates, graph, readers)
+                    weights = self.graph(candidates, graph, layers)
                     with torch.autocast(texts.device.type, enabled=False):
                         chosen = torch.addcmul(some, (weights[:, :, None] @ drawn)[:, :, 0], spread)
                     pooled = self.pooling(chosen, pooling)
