@@ -5,8 +5,11 @@ Both sides get the same frames and prompts, and return the tokens and their last
 """
 
 import itertools
+import os
 import sys
 import time
+
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as `extract` does; here for both sides
 
 import numpy as np
 import torch
@@ -40,7 +43,7 @@ VISION = {
     "num_heads": 8,
     "deepstack_visual_indexes": [2, 5, 8],
 }
-TOKENS, OURS, THEIRS = 128, 16, 2
+TOKENS, OURS = 128, 16
 EDIT = "the same people, but outdoors at night, and the camera slowly moves away from them"
 MODEL = WORK / "qwen-mid"
 
@@ -118,9 +121,9 @@ def main(parts):
             for file in files
         ]
         mean = np.mean([len(frames) for frames in clips])
-        typical = sorted(clips, key=lambda frames: abs(len(frames) - mean))[:THEIRS]
+        typical = sorted(clips, key=lambda frames: abs(len(frames) - mean))[: 1 if query else 2]
         seconds, cells = ours(teacher, clips), []
-        for dtype in (torch.bfloat16, torch.float32):
+        for dtype in [torch.bfloat16] if query else [torch.bfloat16, torch.float32]:
             peer = theirs(dtype, typical, query, teacher.settings.max_pixels)
             cells += [f"{peer:.2f}", f"{peer / seconds:.1f}x"]
         row(f"{name}, {mean:.1f} frames (theirs {len(typical[0])})", f"{seconds:.2f}", *cells)

@@ -62,7 +62,7 @@ def test_ties_count_against_the_match_and_copies_of_the_reference_do_not_count()
 def test_pieces_take_the_class_of_their_word():
     weighed = [
         *[("The", 0.1), (" young", 0.3), (" chef", 1), ("'s", 0.1), (" on", 1), ("ions", 1)],
-        *[(" are", 0.1), (" fr", 1), ("ied", 1), (" slow", 0.3), ("ly", 0.3), (" on", 0.1)],
+        *[(" are", 0.1), (" fr", 1), ("ying", 1), (" slow", 0.3), ("ly", 0.3), (" on", 0.1)],
         *[(" ", 0.1), ("2", 0.3), (" pans", 1), (" \u2014", 0.1), (" the", 0.1), (" camera", 0.3)],
         *[(" doesn", 0.1), ("'t", 0.1), (" move", 1), (".\n", 0.1)],
     ]

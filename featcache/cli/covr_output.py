@@ -15,7 +15,11 @@ def print_covr_evaluation(result: "CovrEvaluation") -> None:
         f"{result.gallery:,} {clips}, each without its own reference"
     )
     say(", ".join(f"{name}={value}" for name, value in result.method.items()))
-    table(list(result.recall), [[f"{value:.2f}" for value in result.recall.values()]], range(5))
+    rows = [
+        ["recall", *(f"{value:.2f}" for value in result.recall.values())],
+        ["95 %", *(f"{low:.1f} to {high:.1f}" for low, high in result.intervals.values()), ""],
+    ]
+    table(["", *result.recall], rows, range(1, 6))
     if result.failed_queries:
         say(f"Counted as misses: {_counts(result.failed_queries)}.")
     if result.left_out:

@@ -11,6 +11,8 @@ from featcache.backbones.endpoint import Access, checked_url, checked_variable
 from featcache.errors import InputError, unknown
 from featcache.eval.covr_features import CovrFeatures, Trace, covr_features, how_to_extract
 from featcache.eval.covr_judge import Judgement, judge_traces
+from featcache.eval.retrieval import TIE, recall_intervals
+from featcache.eval.selection import choose_split, splits_of
 from featcache.features.outcomes import Status
 from featcache.features.snapshot import Snapshot
 from featcache.features.values import Array
@@ -18,12 +20,12 @@ from featcache.features.values import Array
 GALLERIES = ("all", "targets")
 _RECALLS = (1, 5, 10, 50)
 _SCORES_AT_ONCE = 2**24
-_TIE = 1e-6  # products of equal vectors can differ in their last bits
 
 
 @dataclass(frozen=True)
 class CovrEvaluation:
     recall: dict[str, float]  # in percent, over all `queries`
+    intervals: dict[str, list[float]]  # 95 %, over samples of the queries
     dataset: str
     split: str
     queries: int
@@ -46,7 +48,7 @@ def evaluate_covr(
     judge_model: str | None = None,
     judge_key_variable: str | None = None,
 ) -> CovrEvaluation:
-    """By default the queries of the split "test", or all of them if they have no splits."""
+    """By default the queries of the split "test", or all if the dataset has no splits."""
     if gallery not in GALLERIES:
         raise InputError(unknown("gallery", gallery, GALLERIES))
     access = _access(judge_endpoint, judge_model, judge_key_variable)
@@ -80,6 +82,7 @@ def evaluate_covr(
     unusable = clips[~usable[clips]].tolist()
     return CovrEvaluation(
         recall=recalls(ranks),
+        intervals=recall_intervals(ranks, recalls=_RECALLS),
         dataset=data.name,
         split=split,
         queries=len(queries),
@@ -105,7 +108,7 @@ def composed_ranks(
     for first in range(0, len(queries), step):
         block = slice(first, first + step)
         scores = queries[block] @ gallery.T
-        ahead = scores >= np.take_along_axis(scores, targets[block, None], 1) - _TIE
+        ahead = scores >= np.take_along_axis(scores, targets[block, None], 1) - TIE
         ranks[block] = (ahead & (contents != references[block, None])).sum(axis=1)
     return ranks
 
@@ -125,13 +128,10 @@ def _choose(data: Snapshot, split: str | None, gallery: str) -> tuple[str, Array
             f"The dataset {data.name!r} has no composed queries. Extract from a CoVR benchmark, or "
             "from a manifest with the columns `text` and `target_id`."
         )
-    splits = np.array(items.table["split"].fill_null("").to_pylist())
-    names = set(splits[items.is_query].tolist()) - {""}
-    split = split.lower() if split else "test" if names else "all"
-    if split not in (*names, "all"):
-        raise InputError(unknown("split", split, [*names, "all"]) + " Name one with --split.")
-    chosen = (splits == split) | (split not in names)
+    split, chosen = choose_split(items, split)
     queries = np.flatnonzero(items.is_query & chosen)
+    if not len(queries):
+        raise InputError(f"The split {split!r} has no queries. Name another, or all, with --split.")
     target_ids = items.table["target_id"].take(queries).to_pylist()
     targets = np.array([items.positions.get(each, -1) for each in target_ids])
     for at in np.flatnonzero((targets < 0) | items.is_query[targets]):
@@ -139,7 +139,7 @@ def _choose(data: Snapshot, split: str | None, gallery: str) -> tuple[str, Array
             f"The target_id of {items.ids[queries[at]]!r}, {target_ids[at]!r}, is no clip of the "
             "dataset. Give each target a row of its own, without a target_id."
         )
-    others = ~items.is_query & (chosen | (splits == "")) & (gallery == "all")
+    others = ~items.is_query & (chosen | (splits_of(items) == "")) & (gallery == "all")
     return split, queries, targets, np.union1d(targets, np.flatnonzero(others))
 
 

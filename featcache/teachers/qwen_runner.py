@@ -75,6 +75,7 @@ class _Gather(Splitter):
 
 class QwenRunner(Runner):
     one_lane = True  # each step reads all the weights, so one large batch beats two small ones
+    audited_units = 4  # each has a row for every token
 
     def __init__(
         self, teacher: "QwenTeacher[Any]", checkpoint: Checkpoint, compute: Compute
