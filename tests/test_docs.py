@@ -10,20 +10,24 @@ import pytest
 import featcache
 from tests.conftest import DEMO
 from tests.making import cli
+from tests.test_search import CAPTIONS
 
 
-@pytest.mark.parametrize("page", ["datasets", "features", "search", "store"])
+@pytest.mark.parametrize("page", ["datasets", "extending", "features", "search", "store", "training"])
 def test_the_examples_of_a_page_run(page, demo_store, tmp_path, monkeypatch):
     text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(DEMO, "clips")
     shutil.copytree(demo_store, "store", ignore=shutil.ignore_patterns("datasets"))
-    Path("clips/captions.csv").write_text("id,caption\nflower,a flower\nfriday,an office\n")
+    rows = "".join(f"{name},{caption}\n" for name, caption in CAPTIONS.items())
+    Path("clips/captions.csv").write_text(f"id,caption\n{rows}")
     featcache.extract("clips", "store", "clip,whisper", settings={"whisper.model": "base"})
     examples = re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL)
     assert examples
     for language, code in examples:
-        if language == "python":
+        if named := re.match(r"# (\w+\.py)\n", code):
+            Path(named[1]).write_text(code)
+        elif language == "python":
             exec(code, {})
         elif language == "yaml":
             Path("recipe.yaml").write_text(code)
