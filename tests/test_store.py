@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import featcache
-from featcache import InputError, StoreError
+from featcache import AbsentError, InputError, StoreError
 from featcache.datasets import Item
 from featcache.features import file_hashes
 from featcache.features.backends import BACKENDS
@@ -226,8 +226,18 @@ def test_a_batch_is_a_copy_of_its_rows_in_the_order_asked(store, width, segments
     assert feature.take([]).shape == (0, 2, width)
 
 
-def test_ids_are_found_alike_by_scanning_and_by_the_index():
-    items = ItemTable.of([Item(str(n), "") for n in range(10_001)], [None] * 10_001)
-    for _ in range(10):
-        assert items.locate(["9", "x", "10000", "9"]).tolist() == [9, -1, 10_000, 9]
-    assert ItemTable(items.table).position(7) == -1
+def test_the_first_reads_of_a_large_dataset_agree_with_the_later_ones(tmp_path):
+    store = Store.at(tmp_path)
+    store.create()
+    commit(store, spec_of(), [row(n, n % 100) for n in range(1, 10_001)], "hdf5")
+    commit(store, spec_of(), [row(9, 50), row(10_000, 7, generation=1)])
+    bind(store, 10_001, f=spec_of())
+    feature = featcache.open(tmp_path)["f"]
+    for attempt in range(6):
+        assert feature.take(["9", "10000", "9"])[:, 0].tolist() == [9, 7, 9]
+        with pytest.raises(AbsentError, match="pending"):
+            feature["0"]
+        assert ("rows" in vars(feature)) == (attempt > 3)
+    for unknown in ("x", 7):
+        with pytest.raises(AbsentError, match="no item"):
+            featcache.open(tmp_path)["f"][unknown]

@@ -17,9 +17,9 @@ from featcache.features.durable import (
 )
 from featcache.features.fingerprints import digest_json
 from featcache.features.items import ItemTable
-from featcache.features.parquet import to_parquet
 from featcache.features.spec import FeatureSpec, Record
 from featcache.features.store import Store
+from featcache.features.tables import StoredItems, encode_table
 
 
 class Entry(Record):
@@ -83,7 +83,7 @@ class DatasetHistory:
         same = self.current_table and self.current_table.table.equals(items.table)
         if same and self.current and table_path(self.store, self.current.table).exists():
             return self.current.table
-        data = to_parquet(items.table, use_dictionary=["split", "label"], write_statistics=False)
+        data = encode_table(items)
         digest = sealed("", data)
         if not table_path(self.store, digest).exists():
             publish(table_path(self.store, digest), data)
@@ -102,7 +102,7 @@ class DatasetHistory:
 
 
 def read_table(store: Store, digest: str) -> ItemTable:
-    return ItemTable(read_sealed(table_path(store, digest)))
+    return StoredItems(read_sealed(table_path(store, digest)))
 
 
 def table_path(store: Store, digest: str) -> Path:

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from featcache.features.durable import published, read_sealed, sealed
 from featcache.features.items import FINGERPRINT
-from featcache.features.joins import first_matches
-from featcache.features.parquet import to_parquet
+from featcache.features.joins import candidates, first_matches, is_few
+from featcache.features.parquet import to_parquet, whole
 from featcache.features.segments import MappedSegment, SegmentLayout
 from featcache.features.values import Array
 
@@ -119,8 +119,7 @@ class Log(NamedTuple):
         )
 
     def column(self, name: str) -> pa.Array:
-        chunks = self.table[name]
-        return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        return whole(self.table[name])
 
     def find(self, fingerprints: pa.Array) -> Array:
         """Where each one's row is, or -1. The highest generation wins, then the earliest origin."""
@@ -133,6 +132,12 @@ class Log(NamedTuple):
             return first_matches(fingerprints, keys)
         order = np.argsort(precedence, kind="stable")
         return np.append(order, -1)[first_matches(fingerprints, keys.take(order))]
+
+    def around(self, fingerprints: pa.Array) -> "Log":
+        """A smaller log, if that is quick to make, with all the rows of these."""
+        if not is_few(fingerprints, keys := self.column("fingerprint")):
+            return self
+        return Log(self.table.take(candidates(fingerprints, keys)), self.segments)
 
     def winners(self) -> "Log":
         """One row for each fingerprint."""

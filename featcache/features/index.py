@@ -114,14 +114,26 @@ def find_rows(
     """
     if commits is None:
         return _find_present_rows(store, spec, items)
+    return rows_in(read_logs(store, spec, commits), spec, items)
+
+
+def read_logs(
+    store: Store, spec: FeatureSpec, commits: Mapping[str, Sequence[str]]
+) -> dict[str, Log]:
+    keys = {read.key for read in spec.closure()}
+    return {key: Log.read(store.feature_folder(key), commits[key]) for key in keys}
+
+
+def rows_in(logs: Mapping[str, Log], spec: FeatureSpec, items: ItemTable) -> Rows:
     fingerprints = items.fingerprints(spec.subject)
-    log = Log.read(store.feature_folder(spec.key), commits[spec.key])
+    log = logs[spec.key].around(fingerprints)
     found = log.find(fingerprints).astype(np.intp)
     unfound = np.flatnonzero(found < 0)
 
     def taken(column: pa.Array, otherwise: int) -> Array:
         stored = column.to_numpy()
-        values: Array = stored.take(found) if len(stored) else np.empty(len(found), stored.dtype)
+        # Most columns are all zeros, and a million scattered reads are worth saving.
+        values: Array = stored.take(found) if stored.any() else np.zeros(len(found), stored.dtype)
         values[unfound] = otherwise
         return values
 
@@ -135,7 +147,7 @@ def find_rows(
 
     inputs_checksum = np.zeros(len(fingerprints), np.uint64)
     for _, read in sorted(spec.inputs.items()):
-        inputs = find_rows(store, read, items, commits)
+        inputs = rows_in(logs, read, items)
         at = items.aligned(spec.subject, read.subject)
         inputs_checksum = inputs_checksum * np.uint64(0x9E3779B97F4A7C15) + inputs.checksum[at]
         codes[inputs.where(Status.PENDING)[at]] = pending

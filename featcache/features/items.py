@@ -1,22 +1,19 @@
 """A dataset's table as the store keeps it: its items with their fingerprints."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from featcache.datasets.dataset import Item
 from featcache.features.fingerprints import joint_fingerprint, text_fingerprint
+from featcache.features.parquet import whole
 from featcache.features.spec import Subject, per_caption
 from featcache.features.values import Array
 
 FINGERPRINT = pa.binary(16)
-_SCANS, _FEW_ITEMS = 8, 10_000
 _SCHEMA = pa.schema(
     {
         "id": pa.string(),
@@ -35,27 +32,22 @@ _SCHEMA = pa.schema(
 
 
 class ItemTable:
-    def __init__(self, source: pa.Table | pa.Buffer) -> None:
-        """A table, or a Parquet file's content, whose columns are decoded as they are needed."""
-        self._source = source
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
         self._columns: dict[str, pa.Array] = {}
         self._fingerprints: dict[Subject, pa.Array] = {}
-        self._scans = 0
 
-    def _file(self) -> pq.ParquetFile:
-        return pq.ParquetFile(pa.BufferReader(self._source))
-
-    @cached_property
+    @property
     def table(self) -> pa.Table:
-        return self._file().read() if isinstance(self._source, pa.Buffer) else self._source
+        return self._table
 
     def column(self, name: str) -> pa.Array:
         if name not in self._columns:
-            stored = isinstance(self._source, pa.Buffer) and "table" not in vars(self)
-            chunks = (self._file().read([name]) if stored else self.table)[name]
-            whole = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-            self._columns[name] = whole
+            self._columns[name] = whole(self._read(name))
         return self._columns[name]
+
+    def _read(self, name: str) -> pa.ChunkedArray:
+        return self.table[name]
 
     @classmethod
     def of(cls, items: Sequence[Item], fingerprints: Sequence[bytes | None]) -> "ItemTable":
@@ -68,12 +60,7 @@ class ItemTable:
         return cls(pa.table(columns, _SCHEMA))
 
     def __len__(self) -> int:
-        return self._length
-
-    @cached_property
-    def _length(self) -> int:
-        stored = isinstance(self._source, pa.Buffer)
-        return int(self._file().metadata.num_rows if stored else len(self._source))
+        return len(self.table)
 
     def __getitem__(self, position: int) -> Item:
         cells = {name: self.column(name)[position].as_py() for name in Item._fields}
@@ -91,21 +78,15 @@ class ItemTable:
 
     def position(self, item_id: str) -> int:
         """-1 for an unknown id."""
-        if "positions" in vars(self):
-            return self.positions.get(item_id, -1)
-        return int(self.locate([item_id])[0])
+        return self.positions.get(item_id, -1)
 
     def locate(self, ids: Sequence[str]) -> Array:
-        """Positions, with -1 for an unknown id. The first few calls scan, and build no index."""
-        self._scans += 1
-        if self._scans <= _SCANS and len(self) > _FEW_ITEMS and "positions" not in vars(self):
-            with contextlib.suppress(pa.ArrowException, UnicodeError):  # not all are texts
-                column, wanted = self.column("id"), pa.array(ids, pa.string())
-                hits = pc.indices_nonzero(pc.is_in(column, wanted))
-                found = hits.cast(pa.int64()).take(pc.index_in(wanted, column.take(hits)))
-                return np.asarray(found.fill_null(-1))
         known = self.positions
         return np.array([known.get(item_id, -1) for item_id in ids], np.int64)
+
+    def few(self, ids: Sequence[str]) -> "ItemTable | None":
+        """Just these items, if that is quicker than an index of all, and all are known."""
+        return None
 
     @cached_property
     def captions(self) -> list[str]:

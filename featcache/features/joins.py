@@ -11,6 +11,9 @@ _FEW = 4096
 
 def first_matches(wanted: pa.Array, keys: pa.Array) -> Array:
     """For each of `wanted`, the position of the first equal one of `keys`, or -1."""
+    if is_few(wanted, keys):
+        sieved = candidates(wanted, keys)
+        return np.append(sieved, -1)[_by_arrow(wanted, keys.take(sieved))]
     if min(len(wanted), len(keys)) < _FEW:
         return _by_arrow(wanted, keys)
     ours, theirs = _words(wanted), _words(keys)
@@ -28,6 +31,17 @@ def first_matches(wanted: pa.Array, keys: pa.Array) -> Array:
     if wanted.null_count:
         found[wanted.is_null().to_numpy(zero_copy_only=False)] = -1
     return found
+
+
+def is_few(wanted: pa.Array, keys: pa.Array) -> bool:
+    return 0 < len(wanted) < _FEW < len(keys)
+
+
+def candidates(wanted: pa.Array, keys: pa.Array) -> Array:
+    """The positions of the `keys` that begin as one of `wanted` does: a quick sieve for a few."""
+    begins = np.zeros(2**16, bool)
+    begins[_words(wanted).view(np.uint16)[:, 0]] = True
+    return np.flatnonzero(begins[_words(keys).view(np.uint16)[:, 0]])
 
 
 def _by_arrow(wanted: pa.Array, keys: pa.Array) -> Array:

@@ -21,3 +21,8 @@ def read_parquet(path: Path) -> pa.Table:
             return file.read(use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise StoreError(f"Cannot read {path}: {error}") from None
+
+
+def whole(chunks: pa.ChunkedArray) -> pa.Array:
+    """Without a copy if there is one chunk."""
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()

@@ -1,14 +1,15 @@
 """One feature of a snapshot, read by item id."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from featcache.errors import AbsentError, InputError
+from featcache.features.commits import Log
 from featcache.features.gathering import Gatherer
-from featcache.features.index import Rows
+from featcache.features.index import Rows, rows_in
 from featcache.features.items import ItemTable
 from featcache.features.outcomes import WITH_VALUE, Outcome, Status, worst
 from featcache.features.spec import FeatureSpec
@@ -20,13 +21,30 @@ class Feature:
     """Values are copies. For a feature of captions, an item has one for each of its captions."""
 
     def __init__(
-        self, name: str, spec: FeatureSpec, items: ItemTable, rows: Rows, store: Store
+        self, name: str, spec: FeatureSpec, items: ItemTable, logs: Mapping[str, Log], store: Store
     ) -> None:
-        self.name, self.spec, self.rows = name, spec, rows
-        self._items, self._store = items, store
-        self._offsets = items.offsets(spec.subject)
-        self._has_value = rows.where(*WITH_VALUE)
+        self.name, self.spec = name, spec
+        self._items, self._logs, self._store = items, logs, store
+
+    @cached_property
+    def rows(self) -> Rows:
+        rows = rows_in(self._logs, self.spec, self._items)
         rows.check(np.arange(0))  # so that workers forked later share what is checked
+        return rows
+
+    @cached_property
+    def _offsets(self) -> Array:
+        return self._items.offsets(self.spec.subject)
+
+    @cached_property
+    def _has_value(self) -> Array:
+        return self.rows.where(*WITH_VALUE)
+
+    def _narrowed(self, ids: Sequence[str]) -> "Feature | None":
+        """The first few reads of a large dataset look up only their own items."""
+        if "rows" not in vars(self) and (few := self._items.few(ids)):
+            return Feature(self.name, self.spec, few, self._logs, self._store)
+        return None
 
     def __repr__(self) -> str:
         return f"<feature {self.name!r}: {self._has_value.sum()} {self.spec.kind} values>"
@@ -36,6 +54,8 @@ class Feature:
         return self._items.position(item_id) >= 0 and self._outcome(item_id).status in WITH_VALUE
 
     def __getitem__(self, item_id: str) -> Any:
+        if narrowed := self._narrowed([item_id]):
+            return narrowed[item_id]
         positions = self._valued(item_id)
         values = [to_value(self.spec.kind, partial(self.rows.field, at)) for at in positions]
         if not self.spec.per_caption:
@@ -73,6 +93,8 @@ class Feature:
     def take(self, ids: Iterable[str]) -> Any:
         """One array [len(ids), ...] if every item's value has the same shape, else a list."""
         ids = [ids] if isinstance(ids, str) else list(ids)
+        if narrowed := self._narrowed(ids):
+            return narrowed.take(ids)
         if self.spec.kind != "fixed" or self.spec.per_caption:
             return [self[item_id] for item_id in ids]
         positions = self._items.locate(ids)

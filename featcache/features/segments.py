@@ -4,7 +4,7 @@ import math
 import os
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
@@ -12,8 +12,9 @@ from typing import TypedDict
 import numpy as np
 import pyarrow as pa
 
+from featcache.features.checksums import RowHasher, flat_bytes
 from featcache.features.durable import DamagedError
-from featcache.features.values import Array, Fields, row_checksum
+from featcache.features.values import Array, Fields
 
 KEYS = "fingerprints"
 OFFSETS = "_offsets"  # `<field>_offsets` says where each row of a ragged field begins
@@ -49,12 +50,12 @@ def segment_arrays(keys: Sequence[bytes], rows: Sequence[Fields], fixed: bool) -
     return {n: np.ascontiguousarray(a, a.dtype.newbyteorder("<")) for n, a in arrays.items()}
 
 
-def row_of(arrays: Mapping[str, Array], name: str, row: int) -> Array:
-    """A view of one row of a segment's field."""
-    offsets = arrays.get(name + OFFSETS)
-    if offsets is None:
-        return arrays[name][row, ...]
-    return arrays[name][offsets.item(row) : offsets.item(row + 1)]
+def _fields(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name != KEYS and not name.endswith(OFFSETS)]
+
+
+def row_hasher(arrays: Fields) -> RowHasher:
+    return RowHasher({n: (arrays[n], arrays.get(n + OFFSETS)) for n in _fields(arrays)})
 
 
 class MappedSegment:
@@ -69,7 +70,7 @@ class MappedSegment:
 
     @cached_property
     def fields(self) -> list[str]:
-        return [name for name in self.layout if name != KEYS and not name.endswith(OFFSETS)]
+        return _fields(self.layout)
 
     @property
     def num_rows(self) -> int:
@@ -109,19 +110,24 @@ class MappedSegment:
 
     @cached_property
     def value_bytes(self) -> memoryview:
-        return self.array("values").reshape(-1).view(np.uint8).data
+        return flat_bytes(self.array("values"))
 
     def row(self, name: str, row: int) -> Array:
-        return row_of(self.arrays(), name, row).copy()
-
-    def checksum(self, row: int, status: str) -> int:
         arrays = self.arrays()
-        return row_checksum(status, {name: row_of(arrays, name, row) for name in self.fields})
+        if (offsets := arrays.get(name + OFFSETS)) is None:
+            return arrays[name][row, ...].copy()
+        return arrays[name][offsets.item(row) : offsets.item(row + 1)].copy()
+
+    @cached_property
+    def checksum(self) -> RowHasher:
+        """Called with a row's number and its status."""
+        return row_hasher(self.arrays())
 
     def release(self) -> None:
         """Let the mapped pages go. They are mapped again when next needed."""
         self._arrays = {}
-        vars(self).pop("value_bytes", None)
+        for view in ("value_bytes", "checksum"):
+            vars(self).pop(view, None)
 
     def _map(self) -> Fields:
         self.check_whole()

@@ -16,7 +16,7 @@ from featcache.features.catalog import choose_dataset, read_table, table_path
 from featcache.features.commits import commit_path
 from featcache.features.durable import VanishedError
 from featcache.features.fingerprints import digest_json
-from featcache.features.index import find_rows, list_commits
+from featcache.features.index import list_commits, read_logs
 from featcache.features.items import ItemTable
 from featcache.features.leases import Pin, add_pin, lease, lease_expiry, record_path
 from featcache.features.reader import Feature
@@ -101,8 +101,8 @@ class Snapshot:
 
     def read(self, name: str, spec: FeatureSpec) -> Feature:
         """A bound feature, or one that a bound feature was derived from."""
-        rows = find_rows(self.store, spec, self.items, self.record.commits)
-        return Feature(name, spec, self.items, rows, self.store)
+        logs = read_logs(self.store, spec, self.record.commits)
+        return Feature(name, spec, self.items, logs, self.store)
 
     def loader(self, features: str | Iterable[str], *args: Any, **options: Any) -> "Loader":
         """Torch batches with masks. The options are those of `Loader`."""

@@ -3,11 +3,9 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from featcache.features.spec import Kind
@@ -55,20 +53,6 @@ def in_float16(fields: Fields) -> Fields:
     """A teacher's float32 arrays as they are stored. An overflow is refused at the commit."""
     with np.errstate(over="ignore"):
         return {n: a.astype(np.float16) if a.dtype == np.float32 else a for n, a in fields.items()}
-
-
-def row_checksum(status: str, fields: Fields | None) -> int:
-    """The arrays must be contiguous."""
-    hasher = xxhash.xxh3_64(status.encode())
-    for name, array in sorted((fields or {}).items()):
-        hasher.update(_heading(name, array.dtype, array.shape))
-        hasher.update(array)  # type: ignore[arg-type]
-    return hasher.intdigest()
-
-
-@lru_cache(maxsize=4096)
-def _heading(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    return f"\0{name}\0{dtype.str}{shape}".encode()
 
 
 def unit_length(vectors: Array) -> Array:

@@ -14,10 +14,10 @@ from featcache.features.commits import COMMIT_SCHEMA, commit_path, encode_commit
 from featcache.features.durable import make_folder, publish, remove, sync_tree, unique_id
 from featcache.features.outcomes import NOT_STORED, WITH_VALUE, Outcome, Status
 from featcache.features.running import running
-from featcache.features.segments import SegmentLayout, row_of, segment_arrays
+from featcache.features.segments import SegmentLayout, row_hasher, segment_arrays
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
-from featcache.features.values import Array, Fields, row_checksum
+from featcache.features.values import Array, Fields
 
 SEGMENT_BYTES = 256 * 2**20
 
@@ -121,11 +121,8 @@ def _table(added: Sequence[Row], origin: str, arrays: Fields) -> pa.Table:
     has_value = np.array([each is not None for each in fields])
     rows = np.where(has_value, np.cumsum(has_value) - 1, -1)
     statuses = [outcome.status.value for outcome in outcomes]
-    # Of the rows as stored, which is how they will be checked.
-    checksums = [
-        row_checksum(status, {name: row_of(arrays, name, row) for name in names or ()})
-        for status, names, row in zip(statuses, fields, rows.tolist(), strict=True)
-    ]
+    hashers = row_hasher({}), row_hasher(arrays)
+    checksums = [hashers[n >= 0](n, each) for n, each in zip(rows.tolist(), statuses, strict=True)]
     columns = {
         "fingerprint": fingerprints,
         "status": statuses,

@@ -75,10 +75,11 @@ def _spread(values: Array, mask: Array) -> Array:
 class ZarrTree(ArrayTree):
     def __init__(self, path: Path, about: str, compress: bool, stack: contextlib.ExitStack) -> None:
         import zarr
+        from zarr.codecs import ZstdCodec
 
         super().__init__()
         self._group = zarr.create_group(path, attributes={"featcache": json.loads(about)})
-        self._compressors = zarr.codecs.ZstdCodec(level=3) if compress else None
+        self._compressors = ZstdCodec(level=3) if compress else None
         self._waiting = defaultdict[str, list[Array]](list)
         self._arrays: dict[str, Any] = {}
         stack.push(lambda error, *_: None if error else self._flush())

@@ -6,13 +6,14 @@ import numpy as np
 import xxhash
 
 from featcache.errors import InputError
+from featcache.features.checksums import RowHasher
 from featcache.features.exchange.sources import Readers, read_value
 from featcache.features.index import find_rows
 from featcache.features.items import ItemTable
 from featcache.features.outcomes import OK, Outcome, Status
 from featcache.features.spec import IMPORTED, FeatureSpec, subject_of
 from featcache.features.store import Store
-from featcache.features.values import Array, row_checksum
+from featcache.features.values import Array
 from featcache.features.writer import SEGMENT_BYTES, FeatureWriter, Row
 from featcache.progress import Advance
 
@@ -41,7 +42,7 @@ class Contents:
             advance(done, len(matched))
             values = self._read(position)
             forms.setdefault((values.dtype, values.shape[1:]), matched[position])
-            self._checksums[position] = row_checksum("", {"": values})
+            self._checksums[position] = _checksum(values)
             for at in range(*self._offsets[position : position + 2]):
                 hasher.update(fingerprints[at].as_py())
             hasher.update(self._checksums[position].to_bytes(8))
@@ -94,7 +95,7 @@ class Contents:
         for done, position in enumerate(todo):
             advance(done, len(todo))
             values = self._read(position) if position in self._matched else None
-            if values is not None and row_checksum("", {"": values}) != self._checksums[position]:
+            if values is not None and _checksum(values) != self._checksums[position]:
                 raise InputError(f"{self._matched[position]!r} changed meanwhile. Import it again.")
             for number, at in enumerate(range(*self._offsets[position : position + 2])):
                 fields = (
@@ -110,3 +111,7 @@ class Contents:
                 writer.commit()
         writer.commit()
         return sum(position in self._matched for position in todo)
+
+
+def _checksum(array: Array) -> int:
+    return RowHasher({"": (array[None], None)})(0, "")
