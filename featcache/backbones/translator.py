@@ -70,8 +70,8 @@ class _Seq2Seq:
 
 class _Chat:
     def __init__(self, model: Any, prompts: Sequence[list[int]]) -> None:
-        self._model = model
-        self._cache: Any = DynamicCache(config=model.config)
+        cache: Any = DynamicCache(config=model.config)
+        self._model, self._cache = model, cache
         self._options = {_cache_name(model): self._cache, "use_cache": True, "logits_to_keep": 1}
         # Padding can follow the shared part only if every layer attends to all that is unmasked.
         plain = all(type(layer) is DynamicLayer for layer in self._cache.layers)
@@ -80,7 +80,7 @@ class _Chat:
         self.first, mask = _padded([p[len(shared) :] for p in prompts], model.device, left=True)
         if shared:
             model(input_ids=torch.tensor([shared], device=model.device), **self._options)
-            self._cache.reorder_cache(mask.new_zeros(len(prompts)))
+            cache.reorder_cache(mask.new_zeros(len(prompts)))
         self._mask = torch.cat([mask.new_ones(len(prompts), len(shared)), mask], 1)
 
     def step(self, tokens: Tensor) -> Tensor:
