@@ -9,7 +9,13 @@ from featcache.errors import AbsentError, FeatcacheError, InputError, StoreError
 
 if TYPE_CHECKING:
     from featcache.api import extract, plan, rebuild
+    from featcache.extraction.drift import verify
+    from featcache.features.exchange.exporting import export
+    from featcache.features.exchange.importing import import_features
+    from featcache.features.leases import unpin
     from featcache.features.snapshot import open_snapshot as open
+    from featcache.features.upkeep.compact import compact
+    from featcache.features.upkeep.gc import gc
 
 __all__ = [
     "AbsentError",
@@ -17,11 +23,17 @@ __all__ = [
     "InputError",
     "Sample",
     "StoreError",
+    "compact",
+    "export",
     "extract",
     "feature",
+    "gc",
+    "import_features",
     "open",
     "plan",
     "rebuild",
+    "unpin",
+    "verify",
 ]
 
 # The libraries read these as they are imported, and report usage to their makers without them.
@@ -40,6 +52,12 @@ _LAZY = {
     "extract": ("featcache.api", "extract"),
     "plan": ("featcache.api", "plan"),
     "rebuild": ("featcache.api", "rebuild"),
+    "verify": ("featcache.extraction.drift", "verify"),
+    "compact": ("featcache.features.upkeep.compact", "compact"),
+    "gc": ("featcache.features.upkeep.gc", "gc"),
+    "unpin": ("featcache.features.leases", "unpin"),
+    "export": ("featcache.features.exchange.exporting", "export"),
+    "import_features": ("featcache.features.exchange.importing", "import_features"),
     "open": ("featcache.features.snapshot", "open_snapshot"),
 }
 

@@ -6,13 +6,13 @@ import shutil
 import featcache
 from tests.making import noise, write_video
 
-WORDS = "ant bee cat dog elk fox gnu hen ibis jay kite lark mole newt owl pig".split()
+ANIMALS = "ant bee cat dog elk fox gnu hen ibis jay kite lark mole newt owl pig"
 
 
 def make_training_store(folder, tiny, tiny_clip):
     """Sixteen clips of two to four seconds, some without sound or speech. The media is deleted."""
     media, rows, said, table = folder / "media", [], [], []
-    for number, word in enumerate(WORDS):
+    for number, word in enumerate(ANIMALS.split()):
         sound = None if number % 4 == 3 else noise(2, seed=number)
         write_video(media / f"{word}.mp4", number, 20 + 10 * (number % 3), sound=sound)
         captions = [f"a {word}", f"the {word} is on its way home", f"{word} and {word}"]

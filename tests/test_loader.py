@@ -43,7 +43,7 @@ def test_an_epoch_holds_each_item_once_with_its_own_values(data, batch_size, see
             assert has_sound == (item in data["ast"])
             assert (batch["ast"][row].numpy() == (data["ast"][item] if has_sound else 0)).all()
             assert batch["whisper"][row] == (
-                data["whisper"][item] if item in data["whisper"] else None
+                data["whisper"][item] if data["whisper"].status(item) == "ok" else None
             )
 
 

@@ -39,7 +39,7 @@ VARIANTS = [
     "eaglenet energy=cossim energy_pooling=video graph=plain loss=softmax noise=gaussian",
     "eaglenet energy=none graph=none start=paper",
     f"eaglenet energy_pooling=min {TOWERS} accumulate=2",
-    *(f"indic-clap loss={each}" for each in ("tt-mse", "at-mse", "at-nce")),
+    *(f"indic-clap loss={each}" for each in ("tt-mse", "at-mse", "at-nce", "tt-hybrid")),
     "indic-clap train_encoder=false features.media=clip features.text=clip_text",
 ]
 
@@ -105,7 +105,7 @@ def test_it_trains_and_evaluates_with_the_media_deleted(variant, parsed, trainin
     assert found.t2v["R@5"] == 100
 
 
-@pytest.mark.parametrize("variant", [each for each in VARIANTS if "tt-mse" not in each])
+@pytest.mark.parametrize("variant", [each for each in VARIANTS if "loss=tt" not in each])
 def test_no_score_depends_on_the_other_texts_and_items(variant, built):
     model, feed, examples = built(variant)
     whole = scores_of(model, feed.examples(examples))

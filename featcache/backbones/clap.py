@@ -141,9 +141,12 @@ class TextTower:
     def __call__(self, texts: Sequence[str], context_length: int) -> list[Array]:
         """Unit vectors. A text is cut at `context_length`, its start and end marks included."""
         start, end = self._marks
-        pieces = (self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
-        ids = [[start, *each[: context_length - 2], end] for each in pieces]
+        ids = [[start, *self.pieces(text)[: context_length - 2], end] for text in texts]
         return by_length(ids, self._run, self._device)
+
+    def pieces(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return ids
 
     def _run(self, ids: Tensor) -> list[Array]:
         x = self._first_norm(self._vocabulary[ids].add_(self._positions[: ids.shape[1]]))

@@ -1,7 +1,6 @@
 """A text encoder from transformers, set up to be trained on short texts."""
 
 import json
-import tempfile
 import threading
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -14,21 +13,11 @@ import transformers as hf
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from featcache.backbones.checkpoints import Located, ModelFiles, fetch
+from featcache.backbones.pretrained import loading
 from featcache.errors import InputError
 from featcache.features.spec import Checkpoint
 
-_TOKENIZER_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
-    *("sentencepiece.bpe.model", "vocab.txt", "model.safetensors.index.json"),
-)
 _MOST_PADDING, _FEWEST_TOKENS = 1.2, 512  # of a group of texts that run together
-
-
-def locate_student(name: str) -> Located:
-    files = ModelFiles.named(name)
-    paths = [files.require("config.json"), *filter(None, map(files.find, _TOKENIZER_FILES))]
-    return Located(files, [*paths, *files.weight_files()], {})
 
 
 class Tokens(NamedTuple):
@@ -158,19 +147,17 @@ class TextEncoder(nn.Module):
 
 def _load(checkpoint: Checkpoint, layers: int | None) -> tuple[Any, Any]:
     hf.logging.set_verbosity_error(), hf.logging.disable_progress_bar()
-    with tempfile.TemporaryDirectory() as folder:
-        for name, path in fetch(checkpoint).items():
-            Path(folder, name).symlink_to(path)
-        try:
-            config = hf.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            config.num_hidden_layers = min(layers or 10**6, config.num_hidden_layers)
-            tokenizer = hf.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            network, report = hf.AutoModel.from_pretrained(
-                folder, config=config, dtype=torch.float32, output_loading_info=True
-            )
-        except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"Cannot load the student {checkpoint.name}: {cause}") from None
+    with loading(checkpoint) as folder:
+        config = hf.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        config.num_hidden_layers = min(layers or 10**6, config.num_hidden_layers)
+        tokenizer = hf.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        network, report = hf.AutoModel.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            trust_remote_code=False,
+        )
     if lacking := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise InputError(f"The weights of {checkpoint.name} lack {lacking[0]}.")
     if pooler := getattr(network, "pooler", None):  # its output is not read

@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 from transformers.modeling_outputs import BaseModelOutput
 
-from featcache.backbones.translator_prompts import loading
+from featcache.backbones.pretrained import loading
 from featcache.errors import FeatcacheError, InputError
 from featcache.features.spec import Checkpoint
 from featcache.features.values import Array

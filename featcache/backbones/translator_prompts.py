@@ -1,17 +1,14 @@
 """Telling a model which language to write, in the way that its family expects."""
 
-import contextlib
 import re
-import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from transformers import AutoConfig, AutoTokenizer
 
-from featcache.backbones.checkpoints import fetch
+from featcache.backbones.pretrained import loading
 from featcache.errors import InputError
 from featcache.features.spec import Checkpoint
 
@@ -21,24 +18,6 @@ _INSTRUCTED = ("t5", "mt5", "umt5")
 
 _tokenizers = weakref.WeakValueDictionary[tuple[str, str], Any]()
 _tokenizing = threading.Lock()
-
-
-@contextlib.contextmanager
-def loading(checkpoint: Checkpoint) -> Iterator[str]:
-    """A folder of just the files that the key covers, so that no other can change the model."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, path in fetch(checkpoint).items():
-            Path(folder, name).symlink_to(path)
-        try:
-            yield folder
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # its loaders raise all kinds for a file that they dislike
-            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-            if "trust_remote_code" in str(error):
-                cause = "it needs code of its own, which featcache never runs"
-            cause = cause.replace(folder, checkpoint.name)
-            raise InputError(f"Cannot load the model {checkpoint.name}: {cause}") from None
 
 
 class Prompter:

@@ -1,20 +1,39 @@
-"""How the results of the searching commands are shown to people."""
+"""How the results of a search are shown to people."""
 
 from typing import TYPE_CHECKING
 
 from featcache.cli.output import say, table
 
 if TYPE_CHECKING:
-    from featcache.search import Hit
+    from featcache.search import Hits
+
+_CHARACTERS_SHOWN = 100
 
 
-def print_hits(hits: list["Hit"]) -> None:
-    if not hits:
+def print_hits(hits: "Hits") -> None:
+    for title, text in (("Reasoning", hits.trace), ("Looking for", hits.description)):
+        for line in [f"{title}:", *(f"  {each}" for each in text.splitlines())] if text else ():
+            say(line)
+    rows = [
+        (
+            *(f"{hit.score:.3f}", hit.id, _clock(hit.time_seconds)),
+            _quoted(hit.text) if hit.text else hit.matched,
+            hit.path,
+        )
+        for hit in hits
+    ]
+    if rows:
+        table(("score", "id", "at", "match", "path"), rows, [0, 2])
+    else:
         say("Nothing matches.")
-        return
-    rows = []
-    for hit in hits:
-        minutes, tenths = divmod(round(10 * hit.time_seconds), 600)
-        match = "picture" if hit.text is None else f'"{hit.text}"'
-        rows.append((f"{hit.score:.3f}", hit.id, f"{minutes}:{tenths / 10:04.1f}", match))
-    table(("score", "id", "at", "match"), rows, [0, 2])
+    if hits.how:
+        say(hits.how)
+
+
+def _quoted(text: str) -> str:
+    return f'"{text[:_CHARACTERS_SHOWN]}{"…" * (len(text) > _CHARACTERS_SHOWN)}"'
+
+
+def _clock(seconds: float | None) -> str:
+    minutes, tenths = divmod(round(10 * (seconds or 0)), 600)
+    return "" if seconds is None else f"{minutes}:{tenths / 10:04.1f}"

@@ -12,7 +12,7 @@ from featcache.errors import InputError, unknown
 from featcache.eval.measures import Gallery, Measures, Scorer, ZeroShotScorer
 from featcache.eval.multilingual import against_teacher, by_language, mean_measures
 from featcache.eval.selection import Selection, check_captioned, choose_split
-from featcache.features.catalog import DatasetHistory, choose_dataset, dataset_names
+from featcache.features.catalog import DatasetHistory, choose_dataset
 from featcache.features.parquet import read_parquet
 from featcache.features.snapshot import open_snapshot
 from featcache.features.store import Store
@@ -83,8 +83,7 @@ def evaluate(
             if str(method) in METHODS
             else f"{method} is neither zero-shot, covr-r nor the folder of a training run."
         )
-    if name is None and run.record.snapshot.dataset in dataset_names(root):
-        name = run.record.snapshot.dataset
+    name = name or run.dataset_in(root)
     return _evaluate_run(run, _captioned(root, name), split, epoch, chosen.features, device)
 
 

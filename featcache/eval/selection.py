@@ -45,11 +45,11 @@ class Selection:
     left_out: dict[str, int]  # items, by the status that rules them out
 
     @classmethod
-    def of(cls, inputs: Inputs, chosen: Array) -> "Selection":
+    def of(cls, inputs: Inputs, chosen: Array | bool, captions: bool = True) -> "Selection":
         """An item needs each role that has no switch. Where it lacks another, that is masked."""
         data, table = inputs.data, inputs.data.items
         usable, left_out, pending = chosen & ~table.is_query, Counter[str](), {}
-        for role in data:
+        for role in (each for each in data if captions or not data[each].spec.per_caption):
             rows, owners = data[role].rows, table.owners(data[role].spec.subject)
             if count := (rows.where(Status.PENDING) & usable[owners]).sum():
                 pending[role] = f"{count:,} values of {inputs.names[role]}"

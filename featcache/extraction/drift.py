@@ -129,7 +129,7 @@ def _sample(items: ItemTable, among: Array, count: int, media: bool) -> tuple[It
 
 
 def _agrees(spec: FeatureSpec, rows: Rows, position: int, fields: Fields | None) -> bool:
-    from featcache.teachers.precision import _ALLOWED_ERROR
+    from featcache.teachers.precision import ALLOWED_ERROR
 
     was = rows.field(position)
     if fields is None or fields["values"].shape != was.shape:
@@ -137,7 +137,7 @@ def _agrees(spec: FeatureSpec, rows: Rows, position: int, fields: Fields | None)
     if was.dtype.kind != "f":
         return bool(np.array_equal(fields["values"], was))
     # Each of the two may be as far from float32 as the class allows.
-    allowed = _ALLOWED_ERROR.get(spec.settings.get("precision", ""), _ALLOWED_ERROR["faithful"])
+    allowed = ALLOWED_ERROR.get(spec.settings.get("precision", ""), ALLOWED_ERROR["faithful"])
     was = was.astype(np.float64)
     distance = np.linalg.norm(fields["values"] - was, axis=-1)
     return bool((distance <= 2 * math.sqrt(2 * allowed) * np.linalg.norm(was, axis=-1)).all())

@@ -60,6 +60,7 @@ class Column:
                 for position, there in zip(positions.tolist(), present.tolist(), strict=True)
             ], present
         if self.is_ragged:
+            rows.check(positions[present])  # before a changed offset can size the batch
             lengths = self.lengths[positions]
             values = np.zeros((len(positions), lengths.max(initial=0), *self._sides), self._dtype)
             for index in np.flatnonzero(present).tolist():

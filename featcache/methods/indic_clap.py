@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor
 
 from featcache.backbones.checkpoints import Resolver
+from featcache.backbones.pretrained import locate_text_model
 from featcache.errors import InputError
 from featcache.features.batches import Batch
 from featcache.features.spec import Checkpoint, FeatureSpec
@@ -30,7 +31,7 @@ from featcache.methods.model import (
 )
 from featcache.methods.needs import Need, shared_space
 
-Loss = Literal["tt-mse", "at-mse", "at-nce", "hybrid"]
+Loss = Literal["tt-mse", "at-mse", "at-nce", "hybrid", "tt-hybrid"]  # the last is ours
 
 
 def _codes(value: Any) -> Any:
@@ -67,12 +68,12 @@ class IndicClapSettings(TrainSettings):
         has_media = "media" in self.features or any(s.teacher in ("clap", "clip") for s in specs)
         loss = self.loss or ("hybrid" if has_media else "tt-mse")
         languages = self.languages or tuple(dict.fromkeys(filter(None, map(_language, specs))))
-        patience = self.patience or (5 if loss.endswith("mse") else 8)
+        patience = self.patience or (8 if loss in ("at-nce", "hybrid") else 5)
         return self.model_copy(update={"loss": loss, "languages": languages, "patience": patience})
 
     @property
     def watched(self) -> Watched:
-        return "loss" if self.loss in ("tt-mse", "at-mse") else "both"
+        return "both" if self.loss in ("at-nce", "hybrid") else "loss"
 
     @property
     def text_roles(self) -> tuple[str, ...]:
@@ -80,7 +81,7 @@ class IndicClapSettings(TrainSettings):
 
     def needs(self, training: bool) -> dict[str, Need]:
         needs = shared_space("clap", "clip", media_optional=not training)
-        if training and self.loss == "tt-mse":
+        if training and self.loss in ("tt-mse", "tt-hybrid"):
             del needs["media"]
         if not self.languages:
             return needs | {"translations": Need(("translate",))}
@@ -100,9 +101,7 @@ class IndicClapSettings(TrainSettings):
         return {c: self.model_copy(update={"languages": (c,), "joint": True}) for c in alone}
 
     def pretrained(self, resolver: Resolver) -> Checkpoint:
-        from featcache.backbones.student import locate_student
-
-        return resolver.resolve("student", self.student, locate_student)
+        return resolver.resolve("student", self.student, locate_text_model)
 
 
 def distillation_losses(
@@ -116,11 +115,12 @@ def distillation_losses(
     if settings.loss in ("tt-mse", "at-mse"):
         target = text if settings.loss == "tt-mse" else media
         return {settings.loss: (target - student).square().sum(1).mean()}
-    nce = contrastive_loss(media @ student.T / settings.temperature, duplicates)
+    rivals = text if settings.loss == "tt-hybrid" else media
+    nce = contrastive_loss(rivals @ student.T / settings.temperature, duplicates)
     if settings.loss == "at-nce":
-        return {"at-nce": nce}
+        return {"nce": nce}
     cosine = 1 - (text * student).sum(1).mean()
-    return {"tt-cosine": (1 - settings.nce_weight) * cosine, "at-nce": settings.nce_weight * nce}
+    return {"cosine": (1 - settings.nce_weight) * cosine, "nce": settings.nce_weight * nce}
 
 
 class IndicClap(Model[IndicClapSettings]):

@@ -9,6 +9,7 @@ from featcache.errors import InputError, unknown
 from featcache.features.catalog import DatasetHistory
 from featcache.features.index import list_commits
 from featcache.features.outcomes import Status
+from featcache.features.reader import Feature
 from featcache.features.snapshot import Snapshot, SnapshotRecord
 from featcache.features.spec import FeatureSpec
 from featcache.methods.needs import MethodSettings, Need
@@ -22,6 +23,10 @@ class Inputs:
     names: dict[str, str]  # what the dataset calls the feature in each role
     needs: dict[str, Need]
     recipe: str
+
+    def named(self, role: str) -> Feature:
+        """Under the dataset's own name for it."""
+        return self.data.read(self.names[role], self.data.record.bindings[role])
 
     def how_to_extract(self, roles: Iterable[str]) -> str:
         history = DatasetHistory(self.data.store, self.data.name)

@@ -80,6 +80,7 @@ class Model(nn.Module, ABC, Generic[S]):
 
     settings_type: type[S]
     scores_at_once: ClassVar[tuple[int, int]] = (2048, 512)  # texts and items
+    scores_pairs: ClassVar[bool] = False  # its network runs for each pair, so it has no gallery
 
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__()

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import ValidationError
 
 from featcache.errors import InputError
+from featcache.features.catalog import dataset_names
 from featcache.features.snapshot import Snapshot, SnapshotRecord
 from featcache.features.spec import Checkpoint, Record
+from featcache.features.store import Store
 from featcache.methods import find_method
 from featcache.methods.inputs import Named
 
@@ -77,6 +79,11 @@ class Run:
     def features(self) -> dict[str, Named]:
         specs = self.record.snapshot.bindings
         return {role: (name, specs[role]) for role, name in self.record.features.items()}
+
+    def dataset_in(self, store: Store) -> str | None:
+        """The name of the dataset that it was trained on, if the store has one of that name."""
+        name = self.record.snapshot.dataset
+        return name if name in dataset_names(store) else None
 
     def parts(self) -> list["Run"]:
         """The runs that hold its models: itself, or one for each language."""

@@ -1,5 +1,6 @@
 """Queries against a store."""
 
-from featcache.search.text import Hit, search
+from featcache.search.query import search
+from featcache.search.ranking import Hit, Hits
 
-__all__ = ["Hit", "search"]
+__all__ = ["Hit", "Hits", "search"]

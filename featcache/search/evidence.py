@@ -1,26 +1,25 @@
-"""How well each item matches a text, according to one feature."""
+"""How well each item matches a query, according to one feature."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from featcache.errors import InputError
 from featcache.features.outcomes import WITH_VALUE
-from featcache.features.pooling import pooled_vectors
+from featcache.features.pooling import Cosines
 from featcache.features.reader import Feature
 from featcache.features.snapshot import Snapshot
-from featcache.features.spec import Checkpoint
-from featcache.features.values import Array, Transcript, to_value, unit_length
-from featcache.search.words import match_words
+from featcache.features.values import Array, Segment, Transcript, to_value, unit_length
+from featcache.search.encoders import clip_vectors, text_vector
+from featcache.search.words import match_words, may_match
 
-if TYPE_CHECKING:
-    from featcache.backbones.clip import TextTower
+Sense = Literal["picture", "sound", "speech", "description"]
 
-# CLIP's cosines run from about 0.15 to 0.35, so the exact words outrank any picture.
-_SPEECH_BONUS = 0.25
+# CLIP's cosines run from about 0.15 to 0.35, so the exact words outrank any picture. A description
+# only restates the picture, and so counts for less.
+_WORDS_BONUS: dict[Sense, float] = {"speech": 0.25, "description": 0.1}
 # Any two texts are close in CLIP's space. A transcript counts by how far it is closer than these.
 _SMALL_TALK = (
     "Well, I don't know, that is what they told me.",
@@ -29,102 +28,86 @@ _SMALL_TALK = (
 )
 
 
+class Moment(NamedTuple):
+    seconds: float | None = None
+    words: str | None = None
+
+
 @dataclass(frozen=True)
 class Evidence:
     feature: str
-    is_picture: bool
-    scores: Array  # for each item: a cosine, or a speech bonus; -inf where it has no value
-    moment: Callable[[int], tuple[float, str | None]]  # an item's best time, and the words there
+    sense: Sense
+    scores: Array  # for each item, -inf without a value: cosines of pictures or sound, else a bonus
+    moment: Callable[[int], Moment]  # of the item at that position
 
 
-class QueryEncoder:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self._vectors: dict[str, Array] = {}
-
-    def vectors(self, checkpoint: Checkpoint) -> Array:
-        """Unit vectors of the query and then the small talk, from the model behind a feature."""
-        if checkpoint.identity not in self._vectors:
-            tower = _text_tower(checkpoint.model_dump_json())
-            if (count := tower.count_tokens(self.text)) > tower.max_tokens:
-                raise InputError(
-                    f"The query has {count} tokens and CLIP reads {tower.max_tokens}. Shorten it, "
-                    "or search speech alone with --features whisper."
-                )
-            rows = tower.encode([self.text, *_SMALL_TALK])
-            self._vectors[checkpoint.identity] = unit_length(np.stack([r["values"] for r in rows]))
-        return self._vectors[checkpoint.identity]
+def _cosines(feature: Feature) -> Cosines:
+    """Made once for as long as the caller keeps its snapshot."""
+    found: Cosines = vars(feature).get("_cosines") or vars(feature).setdefault(
+        "_cosines", Cosines(feature)
+    )
+    return found
 
 
-@lru_cache(maxsize=2)
-def _text_tower(checkpoint_json: str) -> "TextTower":
-    import torch
+def by_vector(feature: Feature, vector: Array) -> Evidence:
+    def moment(position: int) -> Moment:
+        fields = feature.rows.fields(position)
+        if "times_seconds" not in fields:
+            return Moment()
+        return Moment(
+            float(fields["times_seconds"][np.argmax(unit_length(fields["values"]) @ vector)])
+        )
 
-    from featcache.backbones.clip import load_text_tower
-    from featcache.backbones.compute import Compute
-
-    checkpoint = Checkpoint.model_validate_json(checkpoint_json)
-    return load_text_tower(checkpoint, Compute(torch.device("cpu")).reference)
+    sense: Sense = "sound" if feature.spec.teacher == "clap" else "picture"
+    return Evidence(feature.name, sense, _cosines(feature)(vector), moment)
 
 
-def _valued(feature: Feature) -> tuple[Array, Array]:
-    """The positions that have a value, and scores that are all -inf."""
-    has_value = feature.rows.where(*WITH_VALUE)
-    return np.flatnonzero(has_value), np.full(len(has_value), -np.inf)
+def _by_text(data: Snapshot, feature: Feature, text: str) -> Evidence:
+    return by_vector(feature, text_vector(feature.spec, text))
 
 
 def _transcript(feature: Feature, position: int) -> Transcript:
-    transcript = to_value("transcript", partial(feature.rows.field, position))
-    assert isinstance(transcript, Transcript)
-    return transcript
+    value = to_value(feature.spec.kind, partial(feature.rows.field, position))
+    if isinstance(value, Transcript):
+        return value
+    return Transcript(str(value), "", (Segment(np.nan, np.nan, str(value)),))
 
 
-def _pictures(data: Snapshot, feature: Feature, query: QueryEncoder) -> Evidence:
-    positions, scores = _valued(feature)
-    vector = query.vectors(feature.spec.weights)[0]
-    for block in np.split(positions, range(2**14, len(positions), 2**14)) if len(positions) else ():
-        scores[block] = pooled_vectors(feature, block) @ vector
-
-    def moment(position: int) -> tuple[float, None]:
-        fields = feature.rows.fields(position)
-        return float(
-            fields["times_seconds"][np.argmax(unit_length(fields["values"]) @ vector)]
-        ), None
-
-    return Evidence(feature.name, True, scores, moment)
+def _spoken(segment: Segment) -> Moment:
+    return Moment(None if np.isnan(segment.start_seconds) else segment.start_seconds, segment.text)
 
 
-def _words(data: Snapshot, feature: Feature, query: QueryEncoder) -> Evidence:
-    positions, scores = _valued(feature)
-    matches = match_words(query.text, [_transcript(feature, position) for position in positions])
+def _by_words(data: Snapshot, feature: Feature, text: str) -> Evidence:
+    sense: Sense = "speech" if feature.spec.kind == "transcript" else "description"
+    positions, among = may_match(text, feature), int(feature.rows.where(*WITH_VALUE).sum())
+    matches = match_words(text, [_transcript(feature, position) for position in positions], among)
+    scores = np.full(len(data), -np.inf, np.float32)
     # Squared, so that a word or two in common with a description of a picture counts for little.
-    scores[positions] = [_SPEECH_BONUS * m.coverage**2 if m.coverage else -np.inf for m in matches]
+    scores[positions] = [_WORDS_BONUS[sense] * m.coverage**2 or -np.inf for m in matches]
+    return Evidence(
+        feature.name,
+        sense,
+        scores,
+        lambda position: _spoken(matches[int(np.searchsorted(positions, position))].segment),
+    )
 
-    def moment(position: int) -> tuple[float, str]:
-        segment = matches[int(np.searchsorted(positions, position))].segment
-        return segment.start_seconds, segment.text
 
-    return Evidence(feature.name, False, scores, moment)
+def _by_meaning(data: Snapshot, feature: Feature, text: str) -> Evidence:
+    (vector,) = clip_vectors(feature.spec.weights, [text])
+    floor = min(float((clip_vectors(feature.spec.weights, _SMALL_TALK) @ vector).max()), 0.95)
+    closeness = (_cosines(feature)(vector) - floor) / (1 - floor)
 
-
-def _meaning(data: Snapshot, feature: Feature, query: QueryEncoder) -> Evidence:
-    positions, scores = _valued(feature)
-    if len(positions):
-        vector, *small_talk = query.vectors(feature.spec.weights)
-        floor = min(max(vector @ each for each in small_talk), 0.95)
-        closeness = (pooled_vectors(feature, positions) @ vector - floor) / (1 - floor)
-        scores[positions] = _SPEECH_BONUS * closeness**3
-
-    def moment(position: int) -> tuple[float, str]:
+    def moment(position: int) -> Moment:
         transcripts = data.read("whisper", feature.spec.inputs["whisper"])
-        segment = match_words(query.text, [_transcript(transcripts, position)])[0].segment
-        return segment.start_seconds, segment.text
+        return _spoken(match_words(text, [_transcript(transcripts, position)])[0].segment)
 
-    return Evidence(feature.name, False, scores, moment)
+    return Evidence(feature.name, "speech", _WORDS_BONUS["speech"] * closeness**3, moment)
 
 
-SEARCHERS: dict[str, Callable[[Snapshot, Feature, QueryEncoder], Evidence]] = {
-    "clip": _pictures,
-    "whisper": _words,
-    "clip_speech": _meaning,
+SEARCHERS: dict[str, Callable[[Snapshot, Feature, str], Evidence]] = {
+    "clip": _by_text,
+    "clap": _by_text,
+    "whisper": _by_words,
+    "clip_speech": _by_meaning,
+    "qwen_caption": _by_words,
 }

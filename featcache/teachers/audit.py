@@ -46,7 +46,7 @@ class AuditedRunner(Runner):
         self._name, self._runner, self._allowed_error = name, runner, allowed_error
         self._load, self._compute = load, compute
         self._lock = threading.Lock()
-        self._owed = int(np.clip(2 * runner.batch_size, *_FIRST_UNITS))
+        self._owed = runner.audited_units or int(np.clip(2 * runner.batch_size, *_FIRST_UNITS))
         self._since_audit = 0
         self.fell_back = False
         self.batch_size, self.one_lane = runner.batch_size, runner.one_lane

@@ -101,6 +101,7 @@ class Runner(ABC):
 
     batch_size: int
     one_lane: bool = False  # its whole stage then runs one batch at a time, on all the cores
+    audited_units: int | None = None  # compared with float32 at first, if not two batches' worth
 
     @abstractmethod
     def splitter(self) -> Splitter: ...

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
+from featcache.features.pooling import POOLED, pooled_field
 from featcache.features.spec import Checkpoint, Kind
 from featcache.features.values import Array, Fields, in_float16
 from featcache.media.requests import Frame, Sampling, SamplingRule
@@ -26,6 +27,7 @@ class ClipSettings(ClipModelSettings):
 class Clip(ClipTeacher[ClipSettings]):
     settings_type = ClipSettings
     tower = "vision_cfg"
+    version = 2
 
     @property
     def reads(self) -> Reads:
@@ -42,7 +44,8 @@ class Clip(ClipTeacher[ClipSettings]):
         tokens = (size // patch) ** 2 + 1 if type(size) is type(patch) is int else 197
         layers, width = self.shape(checkpoint)
         numbers = model["embed_dim"] + (self.settings.block is not None) * tokens * width
-        return Cost(frames * (2 * numbers + 8), frames * transformer_flops(tokens, layers, width))
+        stored = frames * (2 * numbers + 8) + 4 * model["embed_dim"]
+        return Cost(stored, frames * transformer_flops(tokens, layers, width))
 
     def load(self, checkpoint: Checkpoint, compute: "Compute") -> Runner:
         frame_flops = self.cost(checkpoint, 0).flops / self.settings.num_frames
@@ -77,7 +80,8 @@ class _ClipRunner(Runner, Splitter):
         frames = {
             name: np.repeat([each[name] for each in outputs], repeats, 0) for name in outputs[0]
         }
-        return in_float16(frames) | {"times_seconds": np.repeat(times, repeats)}
+        fields = in_float16(frames) | {"times_seconds": np.repeat(times, repeats)}
+        return fields | {POOLED: pooled_field(fields["values"])}
 
     def probe(self) -> Array:
         staged = self._tower.resize.stage(probe_picture(), self._device)

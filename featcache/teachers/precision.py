@@ -20,7 +20,7 @@ from featcache.teachers.audit import AuditedRunner, worst_error
 from featcache.teachers.base import Runner
 
 # One minus the cosine to float32 that the worst row may have.
-_ALLOWED_ERROR = {"exact": 1e-5, "faithful": 1e-3, "fast": 1e-2}
+ALLOWED_ERROR = {"exact": 1e-5, "faithful": 1e-3, "fast": 1e-2}
 # A few rows stand for all, so a reduced precision must keep to this share of what is allowed.
 _MARGIN = 0.2
 _LIBRARIES = ("torch", "open_clip_torch", "transformers", "av", "numpy")
@@ -46,7 +46,7 @@ def _load(store: Store, spec: FeatureSpec, device: torch.device) -> Runner:
     if not path.exists():
         _record(load(compute.reference), path, store.constants_path(spec.key), device)
     stored = json.loads(path.read_bytes())
-    probe, allowed = np.array(stored["values"]), _ALLOWED_ERROR[teacher.settings.precision]
+    probe, allowed = np.array(stored["values"]), ALLOWED_ERROR[teacher.settings.precision]
 
     assurance = teacher.assurance(spec.weights, device.type)
     may_reduce = teacher.settings.precision != "exact" and assurance != "none"

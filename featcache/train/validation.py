@@ -9,7 +9,7 @@ from featcache.eval.multilingual import mean_measures
 from featcache.eval.selection import Selection
 from featcache.methods.feed import Feed
 from featcache.methods.model import Model, Step, TrainSettings, Watched
-from featcache.train.examples import examples_of
+from featcache.train.examples import Duplicates, examples_of
 
 
 @torch.no_grad()
@@ -17,11 +17,12 @@ def validate(
     model: Model[TrainSettings], selection: Selection, device: torch.device
 ) -> dict[str, float]:
     settings, feed = model.eval().settings, Feed(model, selection.inputs.data, device)
-    if settings.watched == "loss":  # of a kind that has no negatives
+    if settings.watched == "loss":
         examples, total = examples_of(selection, settings), 0.0
+        duplicates = Duplicates(selection.inputs, settings.mask_duplicates)
         for some in np.array_split(examples, -(-len(examples) // settings.batch_size)):
-            none = torch.zeros(len(some), len(some), dtype=torch.bool, device=device)
-            terms = model(feed.examples(some), Step(0, lambda rows: rows, none, torch.Generator()))
+            same = torch.from_numpy(duplicates.among(some)).to(device)
+            terms = model(feed.examples(some), Step(0, lambda rows: rows, same, torch.Generator()))
             total += float(sum(terms.values())) * len(some)
         return {"loss": round(total / len(examples), 6)}
     gallery = Gallery(ModelScorer(model, feed, device), selection)

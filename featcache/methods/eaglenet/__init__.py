@@ -49,6 +49,7 @@ def sigmoid_loss(
 class EagleNet(VideoModel[EagleNetSettings]):
     settings_type = EagleNetSettings
     scores_at_once = (1024, 64)
+    scores_pairs = True
 
     def __init__(self, settings: EagleNetSettings, context: Context) -> None:
         super().__init__(settings, context)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from featcache.backbones.checkpoints import Resolver
-from featcache.backbones.translator_files import locate_translator
+from featcache.backbones.pretrained import locate_text_model
+from featcache.errors import InputError
 from featcache.features.items import ItemTable
 from featcache.features.outcomes import Outcome, Status
 from featcache.features.spec import Checkpoint, FeatureSpec
@@ -36,7 +37,12 @@ class FromModel(Translate):
 
     def checkpoint(self, resolver: Resolver) -> Checkpoint:
         name = str(self.settings.model).replace(PLACEHOLDER, self.settings.code)
-        return resolver.resolve("translator", name, locate_translator)
+        if "/" not in name and not os.path.isdir(name):
+            raise InputError(
+                f"The model {name!r} is neither a folder nor a hub id like 'org/name'. "
+                "If a server runs it, name that with --set translate.endpoint=URL."
+            )
+        return resolver.resolve("translator", name, locate_text_model)
 
     def check_ready(self, spec: FeatureSpec, items: ItemTable) -> None:
         self._prompter(spec.weights)  # refuses a language that the model lacks
