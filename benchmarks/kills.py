@@ -1,6 +1,6 @@
 """Random kill -9s of drivers, Dask workers, compact and gc, with a checking reader alongside.
 
-python -m benchmarks.kills [--kills 200] [--seed 0]
+python -m benchmarks.kills [--kills 200] [--seed 0] [--seconds LIMIT] [--victims compact,gc]
 
 A clip is a WAV file whose length is its number, and its feature follows from that. After each kill
 no committed row may be lost or wrong, and no process may outlive its driver. Victims are forked
@@ -209,8 +209,19 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="then begin no more")
+    parser.add_argument("--victims", default=",".join(SHARES))
     options = parser.parse_args()
-    preload = ["featcache.api", "featcache.extraction.pipeline", "h5py", "zarr"]
+    deadline, chosen = time.monotonic() + options.seconds, options.victims.split(",")
+    preload = [
+        "featcache.api",
+        "featcache.features.upkeep.gc",
+        "featcache.features.upkeep.verify",
+        "featcache.features.upkeep.compact",
+        "featcache.extraction.pipeline",
+        "h5py",
+        "zarr",
+    ]
     FORKS.set_forkserver_preload([*preload, "featcache.teachers.precision"])
     stop, rows, kills = FORKS.Event(), FORKS.Value("q", 0), collections.Counter[str]()
     (first := FORKS.Process()).start()  # the server, while this package can be found
@@ -221,12 +232,9 @@ def main() -> None:
         trial = Trial(options.seed)
         reader = FORKS.Process(target=keep_reading, args=(stop, rows), daemon=True)
         reader.start()
-        victims = [name for name in SHARES for _ in range(round(SHARES[name] * options.kills))]
-        trial.chance.shuffle(victims)
-        for victim in victims:
-            while not trial.round(victim):
-                pass
-            kills[victim] += 1
+        while kills.total() < options.kills and time.monotonic() < deadline:
+            (victim,) = trial.chance.choices(chosen, [SHARES[name] for name in chosen])
+            kills[victim] += trial.round(victim)
             assert reader.is_alive(), "the reader failed"
         extract()
         trial.check()

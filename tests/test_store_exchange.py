@@ -1,7 +1,7 @@
 """export and import."""
 
 import json
-import shutil
+import resource
 import tracemalloc
 
 import h5py
@@ -12,7 +12,7 @@ import zarr
 
 import featcache
 from featcache import FeatcacheError, InputError, StoreError
-from featcache.features.exchange import arrays, exporting
+from featcache.features.exchange import arrays, exporting, to_zarr
 from featcache.features.exchange.exporting import export
 from featcache.features.exchange.importing import import_features
 from featcache.features.fingerprints import text_fingerprint
@@ -66,7 +66,7 @@ def test_stock_libraries_read_an_export(mixed, tmp_path, monkeypatch, format, sm
     if small:
         monkeypatch.setattr(exporting, "BLOCK_BYTES", 1)
         monkeypatch.setattr(arrays, "_CHUNK_BYTES", 8)
-        monkeypatch.setattr(arrays, "_CHUNKS_A_SHARD", 3)
+        monkeypatch.setattr(to_zarr, "_CHUNKS_A_SHARD", 3)
     export(mixed, tmp_path / "out", format=format, compress=small and format != "npy")
     expected = {
         "ids": ["0", "1", "2", "3"],
@@ -94,7 +94,7 @@ def test_parquet_has_a_row_for_each_item(mixed, tmp_path, monkeypatch, block_byt
     assert (table["t"][1], json.loads(table["t/details"][1])["language"]) == ("é1", "fr")
 
 
-def test_an_export_that_would_be_wrong_or_would_overwrite_leaves_nothing(tmp_path, monkeypatch):
+def test_an_export_that_would_be_wrong_or_would_overwrite_leaves_nothing(tmp_path):
     store, out = Store.at(tmp_path / "store"), tmp_path / "out/a.h5"
     store.create(), store.remember_backend("hdf5"), fill(store), bind(store, 7, f=spec_of())
     with pytest.raises(InputError, match="--partial"):
@@ -105,10 +105,19 @@ def test_an_export_that_would_be_wrong_or_would_overwrite_leaves_nothing(tmp_pat
     flip_value(store, 4)
     with pytest.raises(StoreError, match="damaged"):
         export(store.root, out.with_suffix(".zarr"), partial=True)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: type("Usage", (), {"free": 9}))
-    with pytest.raises(FeatcacheError, match="No space left"):
-        export(store.root, out.with_name("b.h5"), partial=True)
     assert list(out.parent.iterdir()) == [out]
+
+
+@pytest.mark.parametrize("format", exporting.FORMATS)
+def test_an_export_that_outgrows_the_disk_fails_cleanly(mixed, tmp_path, format):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        with pytest.raises(FeatcacheError, match="too large"):
+            export(mixed, tmp_path / "out", format=format)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_export_holds_one_block_in_memory(tmp_path, monkeypatch):

@@ -1,12 +1,10 @@
 """Writing a dataset's features, in its order, as files that open without featcache."""
 
 import contextlib
-import errno
 import itertools
 import json
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +14,12 @@ import pyarrow as pa
 
 from featcache.errors import FeatcacheError, InputError, unknown
 from featcache.features.durable import remove, sync, sync_tree, unique_id
-from featcache.features.exchange.arrays import ITEM_ARRAYS, Hdf5Tree, NpyTree, ZarrTree
+from featcache.features.exchange.arrays import ITEM_ARRAYS, ArrayTree
 from featcache.features.exchange.blocks import read_block
-from featcache.features.exchange.table import ParquetTable
+from featcache.features.exchange.to_hdf5 import Hdf5Tree
+from featcache.features.exchange.to_npy import NpyTree
+from featcache.features.exchange.to_parquet import ParquetTable
+from featcache.features.exchange.to_zarr import ZarrTree
 from featcache.features.outcomes import WITH_VALUE, Status
 from featcache.features.reader import Feature
 from featcache.features.running import running
@@ -27,9 +28,7 @@ from featcache.features.store import Store
 from featcache.features.values import Array
 from featcache.progress import progress_bar
 
-_Sink = Callable[
-    [Path, str, bool, contextlib.ExitStack], ZarrTree | Hdf5Tree | NpyTree | ParquetTable
-]
+_Sink = Callable[[Path, str, bool, contextlib.ExitStack], ArrayTree | ParquetTable]
 FORMATS: dict[str, _Sink] = {
     "zarr": ZarrTree,
     "hdf5": Hdf5Tree,
@@ -158,9 +157,6 @@ def _write(
         sink = sink_type(path, about, compress, stack)
         for start, stop in itertools.pairwise(bounds):
             advance(start, len(data))
-            # The HDF5 library can crash when the disk fills.
-            if shutil.disk_usage(path.parent).free < 4 * (before[stop] - before[start]) + 2**22:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             blocks = {
                 name: read_block(feature, present[name], *offsets[name][[start, stop]].tolist())
                 for name, feature in features.items()

@@ -58,8 +58,7 @@ def compact(store: str | Path, *, backend: str | None = None, progress: bool = F
     """Only adds files: `gc` removes those that it replaces. A `backend` converts every segment."""
     root = Store.existing(store)
     root.check_writable()
-    if backend:
-        root.remember_backend(checked_backend(backend))
+    backend = backend and checked_backend(backend)
     merges = {}
     with running(root, "compact"):
         for key in root.feature_keys():
@@ -84,7 +83,7 @@ def _compact_feature(
     ]
 
     def is_settled(part: _Part) -> bool:
-        converted = backend is None or part.segment.path.suffix == BACKENDS[backend]
+        converted = not backend or part.segment.path.suffix == BACKENDS[backend]
         return converted and part.share >= _LIVE_SHARE
 
     layouts, written, damaged = list[SegmentLayout](), 0, 0

@@ -56,13 +56,16 @@ def verify(store: str | Path, *, repair: bool = False, progress: bool = False) -
     root = Store.existing(store)
     if repair:
         root.check_writable()
-    with running(root, "verify"):
-        verifier = _Verifier(root, repair)
-        verifier.check_catalog()
-        for key in root.feature_keys():
-            with progress_bar(key, progress) as advance:
-                verifier.check_feature(key, advance)
-        verifier.check_pins()
+    verifier = _Verifier(root, repair)
+    try:
+        with running(root, "verify"):
+            verifier.check_catalog()
+            for key in root.feature_keys():
+                with progress_bar(key, progress) as advance:
+                    verifier.check_feature(key, advance)
+            verifier.check_pins()
+    except OSError as error:
+        raise StoreError(f"Cannot verify {root.root}: {error}.") from error
     return verifier.result
 
 
