@@ -11,7 +11,7 @@ import featcache
 from benchmarks.harness import WORK, data, header, row
 from featcache.eval.covr import evaluate_covr
 
-MODEL, CLIPS = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", 32
+MODEL, CLIPS = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", 16
 
 
 def main(strategies):

@@ -180,10 +180,15 @@ def test_features_of_one_model_share_its_weights(load):
     assert load().model is load(prompt="Other.").model is not load(BFLOAT16).model
 
 
+@pytest.fixture(scope="module")
+def sight(load):
+    return load().model.sight
+
+
 @given(st.integers(1, 16), st.integers(8, 1500), st.integers(8, 1500), st.integers(12, 24))
-def test_frames_get_the_processors_size(load, pairs, height, width, power):
+def test_frames_get_the_processors_size(sight, pairs, height, width, power):
     expected = smart_resize(2 * pairs, height, width, 2, 32, 4096, 2**power)
-    assert load(CPU.reference).model.sight.size(height, width, 2 * pairs, 2**power) == expected
+    assert sight.size(height, width, 2 * pairs, 2**power) == expected
 
 
 def test_a_prompt_reads_the_items_text_and_other_features(store, tiny, clips, tmp_path, load):

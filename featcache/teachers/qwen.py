@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _TOKEN_PIXELS = 2 * 32 * 32
 _TEXT = "text"
 _USUAL_PROMPT_TOKENS = 300
-_CPU_CACHE_BYTES = 2**33  # for the keys and values of a batch, at their largest
+_CPU_CACHE_BYTES = 2**32  # for the keys and values of a batch, at their largest
 
 
 class QwenSettings(TeacherSettings):
