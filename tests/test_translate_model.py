@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 import featcache
 from featcache.backbones.checkpoints import Resolver
+from featcache.backbones.pretrained import locate_text_model
 from featcache.backbones.translator import Translator
-from featcache.backbones.translator_files import locate_translator
 from featcache.backbones.translator_prompts import Prompter
 from featcache.errors import InputError
 from featcache.features.store import Store
@@ -47,7 +47,7 @@ def library_prompt(family, tokenizer, caption):
 @torch.inference_mode()
 def test_a_batch_gives_the_tokens_of_the_library_one_at_a_time(family, tmp_path):
     folder = SAVERS[family](tmp_path)
-    checkpoint = Resolver(Store.at(tmp_path / "s")).resolve("t", str(folder), locate_translator)
+    checkpoint = Resolver(Store.at(tmp_path / "s")).resolve("t", str(folder), locate_text_model)
     prompter = Prompter(checkpoint, spellings("en"), spellings("hi"), "Translate.")
     ours = Translator(checkpoint, torch.device("cpu"))
     together = ours.generate(prompter(CAPTIONS), prompter.opening, 24)
