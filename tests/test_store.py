@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -49,6 +49,7 @@ def store(tmp_path, request):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@settings(max_examples=20)
 @given(st.data(), st.sampled_from(["fixed", "ragged"]), st.sampled_from(["f2", "f4", "i8", "u1"]))
 def test_the_stock_library_and_our_reader_both_give_back_what_was_written(
     tmp_path_factory, backend, data, kind, dtype

@@ -114,9 +114,7 @@ class Log(NamedTuple):
                 table = with_segments(table, table["segment"].to_numpy(), len(segments))
             tables.append(table)
             segments += [MappedSegment(folder, layout) for layout in layouts_of(commit)]
-        return cls(
-            pa.concat_tables(tables or [COMMIT_SCHEMA.empty_table()]).combine_chunks(), segments
-        )
+        return cls(pa.concat_tables(tables or [COMMIT_SCHEMA.empty_table()]), segments)
 
     def column(self, name: str) -> pa.Array:
         return whole(self.table[name])
@@ -134,15 +132,20 @@ class Log(NamedTuple):
         return np.append(order, -1)[first_matches(fingerprints, keys.take(order))]
 
     def around(self, fingerprints: pa.Array) -> "Log":
-        """A smaller log, if that is quick to make, with all the rows of these."""
-        if not is_few(fingerprints, keys := self.column("fingerprint")):
-            return self
-        return Log(self.table.take(candidates(fingerprints, keys)), self.segments)
+        """In one piece; and smaller, if that is quick to make, but with all the rows of these."""
+        table = self.table
+        if is_few(fingerprints, table["fingerprint"]):
+            pieces = [
+                b.take(candidates(fingerprints, b["fingerprint"])) for b in table.to_batches()
+            ]
+            table = pa.Table.from_batches(pieces)
+        return Log(table.combine_chunks(), self.segments)
 
     def winners(self) -> "Log":
         """One row for each fingerprint."""
-        won = self.find(self.column("fingerprint")) == np.arange(len(self.table))
-        return Log(self.table.filter(won), self.segments)
+        log = Log(self.table.combine_chunks(), self.segments)
+        won = log.find(log.column("fingerprint")) == np.arange(len(log.table))
+        return Log(log.table.filter(won), self.segments)
 
     def by_segment(self) -> list[Array]:
         """For each segment, the positions of its rows, in the order in which they lie in it."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from featcache.features.outcomes import Status
 from featcache.features.reader import Feature
+from featcache.features.segments import OFFSETS
 from featcache.features.values import Array
 
 _TEXT_FIELDS = ("values", "details")  # of texts and transcripts
@@ -27,22 +28,32 @@ class Block(NamedTuple):
 
 
 def read_block(feature: Feature, present: Array, start: int, stop: int) -> Block:
-    rows, kind, mask = feature.rows, feature.spec.kind, present[start:stop]
-    positions, fields = start + np.flatnonzero(mask), {}
-    for segment in rows.segments[:1]:
-        for name in segment.fields:
-            if kind == "fixed" and name == "values":
-                fields[name] = Cells(feature.gather(positions))
-                continue
-            rows.check(positions)
-            each = [rows.field(position, name) for position in positions.tolist()]
-            if kind in ("text", "transcript") and name in _TEXT_FIELDS:
-                fields[name] = Cells(np.array([text.tobytes().decode() for text in each], object))
-            else:
-                at = segment.layout[name]
-                none = np.empty((0, *at["shape"][1:]), at["dtype"])
-                lengths = np.fromiter(map(len, each), np.int64)
-                fields[name] = Cells(np.concatenate([none, *each]), lengths)
-    for number in np.unique(rows.segment[positions]):
+    rows, mask = feature.rows, present[start:stop]
+    positions = start + np.flatnonzero(mask)
+    layout = rows.segments[0].layout if rows.segments else {}
+    names = rows.segments[0].fields if rows.segments else []
+    stacked = {
+        name: np.empty((len(positions), *layout[name]["shape"][1:]), layout[name]["dtype"])
+        for name in names
+        if name + OFFSETS not in layout
+    }
+    ragged = {name: np.empty(len(positions), object) for name in names if name not in stacked}
+    numbers = rows.segment[positions]
+    for number in np.unique(numbers):  # so that only one segment's pages are mapped at a time
+        places = np.flatnonzero(numbers == number)
+        for values in stacked.values():
+            values[places] = feature.gather(positions[places])
+        for name, cells in ragged.items():
+            for place in places.tolist():
+                cells[place] = rows.field(positions[place], name)
         rows.segments[number].release()
+    fields = {name: Cells(values) for name, values in stacked.items()}
+    for name, cells in ragged.items():
+        if feature.spec.kind in ("text", "transcript") and name in _TEXT_FIELDS:
+            fields[name] = Cells(np.array([text.tobytes().decode() for text in cells], object))
+        else:
+            none = np.empty((0, *layout[name]["shape"][1:]), layout[name]["dtype"])
+            fields[name] = Cells(
+                np.concatenate([none, *cells]), np.fromiter(map(len, cells), np.int64)
+            )
     return Block(mask, _STATUS_NAMES[rows.codes[start:stop]], fields, feature.spec.per_caption)
