@@ -73,7 +73,7 @@ def built(training_store, parsed):
             Feed(model.eval(), data, CPU),
             np.stack([items, 3 * items + items % 3, 0 * items], 1),
         )
-        model.initialise(feed.examples(examples), lambda role: feed.written(examples[:, 1], role))
+        model.initialise(feed.sample(examples, 0))
         for parameter in model.parameters() if stirred else ():
             parameter.data = parameter + 0.05 * parameter.requires_grad * torch.randn_like(
                 parameter

@@ -15,7 +15,7 @@ import featcache
 from featcache import InputError
 from featcache.eval.model_scorer import ModelScorer
 from featcache.features.pooling import Cosines, pooled_vectors
-from featcache.features.values import Segment, Transcript
+from featcache.features.values import Segment, Transcript, unit_length
 from featcache.media import read_frames
 from featcache.methods.feed import Feed
 from featcache.methods.runs import Run
@@ -133,9 +133,20 @@ def test_an_image_finds_its_clip_and_its_moment_however_it_was_saved(demo_store,
 def test_a_clip_and_an_edit_are_summed_and_the_clip_does_not_find_itself(demo_store):
     options = ["--like", DEMO / "friday.mp4", "--store", demo_store]
     hits = cli_json("search", *options, "--edit", "a red flower opening")
-    assert (hits[0]["id"], len(hits)) == ("flower.webm", 4)
+    clip = featcache.open(demo_store)["clip"]
+    vectors = dict(
+        zip(featcache.open(demo_store).ids, pooled_vectors(clip, np.arange(5)), strict=True)
+    )
+    query = unit_length(vectors.pop("friday.mp4") + text_vector(clip.spec, "a red flower opening"))
+    expected = {item: vector @ query for item, vector in vectors.items()}
+    assert {hit["id"]: hit["score"] for hit in hits} == pytest.approx(expected, abs=3e-3)
     assert "sum of the example's and the edit's clip vectors" in hits[0]["how"]
     assert search(None, demo_store, like=DEMO / "friday.mp4").how is None
+
+
+def test_values_that_are_not_computed_yet_are_counted(demo_store, store):
+    shutil.rmtree(next(shutil.copytree(demo_store, store).glob("features/clip-*/log")))
+    assert search("crown jewels", store).how.endswith("not computed yet: 5 of clip.")
 
 
 def test_a_text_query_loads_no_decoder_and_no_picture_tower(demo_store):

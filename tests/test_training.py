@@ -128,6 +128,7 @@ def test_two_processes_gather_their_negatives_and_train_as_one(training_store, t
     ]
     logs = [[json.loads(line) for line in (tmp_path / f"{n}/log.jsonl").open()] for n in (1, 2)]
     for one, two in zip(*logs, strict=True):
+        assert one.pop("kind") == two.pop("kind")
         assert two == pytest.approx(one, rel=2e-3)
     assert runs[0].best_epoch == runs[1].best_epoch
 

@@ -1,6 +1,5 @@
 """CLIP4Clip (Luo et al., 2021): the mean of the frames, after a sequence transformer or not."""
 
-from collections.abc import Callable, Iterable
 from typing import Literal
 
 import torch
@@ -9,7 +8,15 @@ from torch import nn
 
 from featcache.backbones.trainable import Block
 from featcache.features.batches import Batch
-from featcache.methods.model import Context, Step, Tensors, contrastive_loss, masked_mean, unit
+from featcache.methods.model import (
+    Context,
+    Sample,
+    Step,
+    Tensors,
+    contrastive_loss,
+    masked_mean,
+    unit,
+)
 from featcache.methods.video import VideoModel, VideoSettings
 
 
@@ -33,7 +40,7 @@ class Clip4Clip(VideoModel[Clip4ClipSettings]):
             self.adapter = nn.Linear(self.width, self.width, bias=False)
             nn.init.eye_(self.adapter.weight)
 
-    def initialise(self, sample: Batch, texts: Callable[[str], Iterable[str]]) -> None:
+    def initialise(self, sample: Sample) -> None:
         if self.blocks:
             self.start_from_clip(self.positions, self.blocks)
 

@@ -9,7 +9,9 @@ import torch
 from featcache.features.batches import Batch, BatchReader, Examples
 from featcache.features.snapshot import Snapshot
 from featcache.features.values import Array
-from featcache.methods.model import Model
+from featcache.methods.model import Model, Sample
+
+_SAMPLE_ITEMS, _SAMPLE_TEXTS = 128, 2048
 
 
 class Feed:
@@ -50,6 +52,15 @@ class Feed:
 
     def items(self, positions: Array) -> Batch:
         return self._items.read(Examples(positions, positions))
+
+    def sample(self, examples: Array, seed: int) -> Sample:
+        shuffled = np.random.default_rng(seed).permutation(examples)
+        firsts = np.sort(np.unique(shuffled[:, 0], return_index=True)[1])[:_SAMPLE_ITEMS]
+        return Sample(
+            self.examples(shuffled[firsts]),
+            lambda: self.texts(*shuffled[:_SAMPLE_TEXTS, 1:].T),
+            lambda role: self.written(examples[examples[:, 2] == self.roles.index(role), 1], role),
+        )
 
     def examples(self, examples: Array) -> Batch:
         return self.items(examples[:, 0]) | self.texts(examples[:, 1], examples[:, 2])

@@ -3,7 +3,7 @@ where a frozen English model places the originals, or their media."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,6 +19,7 @@ from featcache.features.spec import Checkpoint, FeatureSpec
 from featcache.methods.model import (
     Context,
     Model,
+    Sample,
     Step,
     Tensors,
     TrainSettings,
@@ -145,10 +146,10 @@ class IndicClap(Model[IndicClapSettings]):
             self.student.network.requires_grad_(False)
         self._notes: list[str] = []
 
-    def initialise(self, sample: Batch, texts: Callable[[str], Iterable[str]]) -> None:
+    def initialise(self, sample: Sample) -> None:
         used: set[int] = set()
         for code in self.settings.languages:
-            remaining, cut = iter(texts(code)), 0
+            remaining, cut = iter(sample.written(code)), 0
             while some := list(itertools.islice(remaining, 4096)):
                 ids = self.student.token_ids(some, cut=False)
                 cut += sum(len(each) > self.settings.max_tokens for each in ids)

@@ -63,6 +63,14 @@ class Context(NamedTuple):
     pretrained: Checkpoint | None
 
 
+class Sample(NamedTuple):
+    """Of the training data, for a model to start from."""
+
+    examples: Batch  # of some different items
+    texts: Callable[[], Batch]  # of many more examples
+    written: Callable[[str], Iterable[str]]  # all the texts of a role
+
+
 class Step(NamedTuple):
     """A batch is split over the processes, each of which computes the whole batch's loss."""
 
@@ -98,8 +106,8 @@ class Model(nn.Module, ABC, Generic[S]):
         """Work on a batch that needs no weights, done ahead of the step."""
         return batch
 
-    def initialise(self, sample: Batch, texts: Callable[[str], Iterable[str]]) -> None:
-        """Before the first step, given some training examples and all their written texts."""
+    def initialise(self, sample: Sample) -> None:
+        """Before the first step."""
 
     @abstractmethod
     def encode_texts(self, batch: Batch) -> Tensor: ...

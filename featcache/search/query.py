@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from featcache.errors import InputError, unknown
 from featcache.features.fingerprints import digest_file, span_fingerprint
-from featcache.features.outcomes import Outcome
+from featcache.features.outcomes import Outcome, Status
 from featcache.features.snapshot import Snapshot, open_snapshot
 from featcache.features.values import Array, unit_length
 from featcache.search.encoders import example_vector, text_vector
@@ -49,7 +49,7 @@ def search(
     if like is None:
         names = _searchable(data, wanted, SEARCHERS)
         evidence = [SEARCHERS[data[n].spec.teacher](data, data[n], text or "") for n in names]
-        return Hits(ranked(data, evidence, top, data.items.is_query))
+        return Hits(ranked(data, evidence, top, data.items.is_query), how=_unfinished(data, names))
     like = Path(like).expanduser()
     if not like.is_file():
         raise InputError(f"There is no file {like}.")
@@ -101,6 +101,12 @@ def _searchable(data: Snapshot, wanted: list[str], teachers: Iterable[str]) -> l
     return [name for name in usable if name in wanted or not wanted]
 
 
+def _unfinished(data: Snapshot, names: list[str]) -> str | None:
+    counts = {name: np.count_nonzero(data[name].rows.where(Status.PENDING)) for name in names}
+    lacking = ", ".join(f"{count:,} of {name}" for name, count in counts.items() if count)
+    return f"Not searched, because they are not computed yet: {lacking}." if lacking else None
+
+
 def _copies(data: Snapshot, path: Path) -> Array:
     """The example does not find itself."""
     contents = data.items.fingerprints("media")
@@ -114,7 +120,7 @@ def _by_example(
     """By the first feature that the example has a value of: its pictures before its sound."""
     reasons = []
     for feature in map(data.__getitem__, names):
-        vector, how = example_vector(feature.spec, like), None
+        vector, how = example_vector(feature.spec, like), _unfinished(data, [feature.name])
         if isinstance(vector, Outcome):
             reasons.append(vector.reason)
             continue
@@ -122,8 +128,8 @@ def _by_example(
             vector = unit_length(vector + text_vector(feature.spec, edit))
             how = (
                 f"Ranked by the sum of the example's and the edit's {feature.name} vectors, with "
-                "no reasoning. For that, extract the recipe covr-r."
-            )
+                f"no reasoning. For that, extract the recipe covr-r. {how or ''}"
+            ).strip()
         return Hits(ranked(data, [by_vector(feature, vector)], top, ignored), how=how)
     raise InputError(f"{like} cannot be compared by {', '.join(names)}: {reasons[0]}.")
 
@@ -135,4 +141,9 @@ def _by_reasoning(
 
     answer = answer_query(data, like, edit, device=device)
     hits = ranked(data, [by_vector(data[answer.gallery], answer.vector)], top, ignored)
-    return Hits(hits, trace=answer.trace.text or None, description=answer.description)
+    return Hits(
+        hits,
+        trace=answer.trace.text or None,
+        description=answer.description,
+        how=_unfinished(data, [answer.gallery]),
+    )

@@ -32,7 +32,7 @@ class Hits(list[Hit]):
 
     def __init__(self, hits: Iterable[Hit], **about: Any) -> None:
         super().__init__(hits)
-        self.how: str | None = about.get("how")  # if the ranking is not what was plainly asked for
+        self.how: str | None = about.get("how")  # if the ranking is approximate or incomplete
         self.trace: str | None = about.get("trace")  # of an edit's effects
         self.description: str | None = about.get("description")  # of the clip that was looked for
 

@@ -32,7 +32,6 @@ from featcache.train.validation import merit, validate
 
 CHECKPOINT_SECONDS = 60.0
 _CHECKPOINT_SHARE = 0.05  # of the time at most, so a large model is saved less often
-_SAMPLE_ITEMS = 256
 
 
 def described(run: Run, notes: list[str] | None = None, **figures: Any) -> Training:
@@ -89,17 +88,12 @@ class Trainer:
             raise FeatcacheError(f"{error}. Put that right and run again to resume.") from error
 
     def _build(self) -> None:
-        seed, device, training = self._settings.seed, self._group.device, self._division.training
+        seed, device = self._settings.seed, self._group.device
         torch.manual_seed(seed_from(seed))
         self._model = self._run.new_model(self._inputs.data).to(device).eval()
         self._feed = Feed(self._model, self._inputs.data, device)
         self._feed.hold(self._examples)
-        shuffled = np.random.default_rng(seed).permutation(self._examples)
-        firsts = np.sort(np.unique(shuffled[:, 0], return_index=True)[1])[:_SAMPLE_ITEMS]
-        self._model.initialise(
-            self._feed.examples(shuffled[firsts]),
-            lambda role: self._feed.written(training.captions(role), role),
-        )
+        self._model.initialise(self._feed.sample(self._examples, seed))
         self._stepper = Stepper(self._model, self._group, self._steps)
         self._done = load_checkpoint(self._checkpoint, self._model, self._stepper)
 

@@ -97,6 +97,7 @@ def run_members(count: int, *arguments: str) -> None:
             "WORLD_SIZE": str(count),
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
+            "TORCH_CPP_LOG_LEVEL": os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR"),
             "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)),
         }
         members = []

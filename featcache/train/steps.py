@@ -50,8 +50,8 @@ class Stepper:
         self.scaler = torch.GradScaler(group.device.type, enabled=self._dtype == torch.float16)
         self._wrapped: torch.nn.Module = model
         if group.size > 1:
-            options = {"broadcast_buffers": False, "find_unused_parameters": True}
-            self._wrapped = DistributedDataParallel(model, **options)  # type: ignore[arg-type]
+            # A batch in which no clip has sound leaves the resampler unused.
+            self._wrapped = DistributedDataParallel(model, find_unused_parameters=True)
 
     def step(self, number: int, batches: Sequence[Batch]) -> Tensors:
         """Each batch holds this process's examples, and the whole batch's "duplicates"."""

@@ -1,6 +1,5 @@
 """EagleNet (Chen et al., CVPR 2026). Its whole head runs for every pair of text and video."""
 
-from collections.abc import Callable, Iterable
 from typing import Literal
 
 import torch
@@ -12,7 +11,7 @@ from featcache.features.batches import Batch
 from featcache.methods.eaglenet.energy import Energy, EnergyKind, EnergyPooling
 from featcache.methods.eaglenet.head import GraphKind, Head, Pairs, support_texts
 from featcache.methods.eaglenet.noise import uniform
-from featcache.methods.model import Context, Step, Tensors, contrastive_loss
+from featcache.methods.model import Context, Sample, Step, Tensors, contrastive_loss
 from featcache.methods.video import VideoModel, VideoSettings
 
 
@@ -79,14 +78,14 @@ class EagleNet(VideoModel[EagleNetSettings]):
         return pairs
 
     @torch.no_grad()
-    def initialise(self, sample: Batch, texts: Callable[[str], Iterable[str]]) -> None:
+    def initialise(self, sample: Sample) -> None:
         """The paper's bias calls most of frozen CLIP's negatives matches, and the head would have
         to bend its features to undo that. A zero-shot start fits the bias instead."""
         if self.settings.start == "paper":
             return
         size = self.settings.batch_size
-        items = {name: each[:size] for name, each in self.encode_items(sample).items()}
-        scores = self.score(self.encode_texts(sample)[:size], items)
+        items = {name: each[:size] for name, each in self.encode_items(sample.examples).items()}
+        scores = self.score(self.encode_texts(sample.examples)[:size], items)
         biases = torch.linspace(-1, 0, 400, device=scores.device) * self.log_scale.exp()
         losses = [sigmoid_loss(scores, self.log_scale, bias) for bias in biases]
         self.bias.copy_(biases[torch.stack(losses).argmin()])
