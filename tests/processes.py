@@ -8,7 +8,7 @@ import psutil
 
 def wait_for(condition, child):
     while not condition() and child.poll() is None:
-        time.sleep(0.001)
+        time.sleep(0.003)
 
 
 def all_end(processes, seconds=60):

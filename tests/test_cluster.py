@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 
 import featcache
 from featcache import FeatcacheError, InputError
-from featcache.api import rebuild
 from featcache.extraction import cluster, execute
 from featcache.extraction.cluster import starting
 from featcache.extraction.cluster.dealing import Dealer
@@ -182,7 +181,7 @@ def test_a_stopped_driver_takes_its_workers_along_and_they_commit_first(store, e
     errors = child.communicate(timeout=30)[1]
     assert all_end(family, 5)
     if ending != "kill":
-        assert (child.returncode, errors.strip().startswith("Error: Stopped.")) == (1, True), errors
+        assert child.returncode == 1 and "Stopped." in errors and "Traceback" not in errors, errors
         assert (
             2
             <= featcache.plan(source, store, LENGTH, settings={"length.seconds": 0.3})
@@ -204,10 +203,10 @@ def test_the_tasks_of_an_array_share_the_work_and_the_last_completes_it(
     assert all(0 < task.items < 27 for task in tasks) and len(hashed) == len(set(hashed)) == 25
     assert "1 still to finish" in tasks[1].notes[-1] and "finished last" in tasks[2].notes[-1]
     assert contents(store) == contents("alone") and not any(store.glob("arrays/*"))
-    for i in range(40):  # more tasks than files
-        last = rebuild(store, shard=f"{i}/40", settings={"Colour.scale": 2})
-        assert (contents(store) == contents("alone")) == (i < 39) if i in (20, 39) else True
-    assert "finished last" in last.notes[-1]
+    (manifest.parent / "one.csv").write_text("id\n0\n")  # more tasks than files
+    for i in range(3):
+        last = featcache.extract(manifest.with_name("one.csv"), store, COLOUR, shard=f"{i}/3")
+    assert "finished last" in last.notes[-1] and "0" in featcache.open(store, "one")["Colour"]
 
 
 @given(

@@ -8,6 +8,7 @@ import zarr
 
 import featcache
 from featcache import AbsentError, InputError
+from featcache.extraction import orders
 from tests.conftest import DEMO
 from tests.making import counts, save_clip_model, tone, write_video, write_wav
 
@@ -99,7 +100,7 @@ def test_a_whisper_setting_recomputes_whisper_and_clip_speech_only(demo_store, s
 def test_the_plan_says_why_and_what_it_costs_and_makes_no_store(extract, clips, store):
     first = extract(clips, call=featcache.plan)
     assert first.features["clip"].why == ["3 new"] and not store.exists()
-    assert first.estimated_bytes == 3 * 12 * (32 * 2 + 8) and first.estimated_seconds > 0
+    assert first.estimated_bytes == 3 * (12 * (32 * 2 + 8) + 32 * 4) and first.estimated_seconds > 0
     extract(clips)
     write_video(clips / "a.mp4", seed=7)
     for seed in (8, 9):
@@ -260,3 +261,26 @@ def test_a_bad_recipe_is_refused(clips, store, tmp_path, text, message):
     (tmp_path / "r.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         featcache.plan(clips, store, recipe=tmp_path / "r.yaml")
+
+
+@pytest.mark.parametrize("column", ["id", "id,path"])
+def test_a_manifest_is_read_again_only_if_its_items_may_differ(
+    extract, clips, store, monkeypatch, column
+):
+    reads, load = [], orders.load_dataset
+    monkeypatch.setattr(orders, "load_dataset", lambda *given: reads.append(1) or load(*given))
+
+    def run(**options):
+        reads.clear()
+        return counts(extract(clips / "list.csv", **options)), len(reads)
+
+    rows = {"id": "a,cat\nd,cow\n", "id,path": "a,a.mp4,cat\nd,d.mkv,cow\n"}[column]
+    (clips / "list.csv").write_text(f"{column},label\n{rows}")
+    assert (run(), run()) == (((1, 0, 0, 1), 1), ((0, 1, 0, 1), 0))
+    write_video(clips / "d.mkv", seed=8)
+    assert run() == ((1, 1, 0, 0), column == "id")
+    write_video(clips / "a.mp4", seed=9)
+    assert (run(), run()) == (((1, 1, 0, 0), 0), ((0, 2, 0, 0), 0))
+    (clips / "list.csv").write_text(f"{column},label\n{rows.replace('cat', 'dog')}")
+    assert (run()[1], run(class_prompt="A {label}")[1]) == (1, 1)
+    assert featcache.open(store).item("a").captions == ("A dog",)

@@ -3,17 +3,23 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
 import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import SimpleNamespace
 
+import httpx
 import psutil
 import pytest
 
-from tests.making import FEATCACHE, cli_json
-from tests.processes import all_end, wait_for
+import featcache
+from tests.making import FEATCACHE, cli_json, write_video
+from tests.processes import all_end, listening, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +42,7 @@ def test_the_embedded_server_is_private_and_ends_with_a_killed_run(
     child = psutil.Popen([*command, "--set", f"clip.model={tiny_clip}"], env=environment)
     wait_for(lambda: len(child.children()) > 1, child)
     family = child.children()
-    listening = {c.laddr for p in family for c in p.net_connections() if c.status == "LISTEN"}
-    ((host, port),) = listening
+    ((host, port),) = listening(family)
     with socket.create_connection((host, port)) as connection:
         connection.sendall(b"POST /api/flow_runs/filter HTTP/1.0\r\nHost: localhost\r\n\r\n")
         assert (host, connection.recv(100).split()[1]) == ("127.0.0.1", b"401")
@@ -54,53 +59,125 @@ def test_the_demo_runs_through_a_flow_answers_both_queries_and_reruns_for_nothin
     assert demo["speech_search"]["hits"][0]["id"] == "friday.mp4"
     tasks = query(
         environment,
-        "select t.name, t.state_type, t.task_inputs from task_run t "
+        "select t.name, t.state_type, t.task_inputs, t.id from task_run t "
         "join flow_run f on t.flow_run_id = f.id "
         "where f.parameters like '%demo_clips%' and f.state_type = 'COMPLETED' "
         "order by t.start_time",
     )
-    assert [(name.rpartition("-")[0], state) for name, state, _ in tasks] == [
+    assert [(name, state) for name, state, _, _ in tasks] == [
+        ("plan", "COMPLETED"),
         ("clip, whisper", "COMPLETED"),
         ("clip_speech", "COMPLETED"),
     ]
-    assert json.loads(tasks[1][2])["wait_for"]
+    waited = [[each["id"] for each in json.loads(task[2])["wait_for"]] for task in tasks[1:]]
+    assert waited == [[tasks[0][3]], [tasks[1][3]]]
 
 
-def test_a_server_configured_in_a_profile_gets_the_run_and_its_failures(
-    environment, clips, store, tiny_clip
-):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    start = [
-        sys.executable,
-        "-m",
-        "prefect",
-        "server",
-        "start",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
-    server = psutil.Popen([*start, "--no-ui"], env=environment, stdout=subprocess.DEVNULL)
-    profile = store.with_name("profiles.toml")
-    profile.write_text(
-        f'active = "a"\n[profiles.a]\nPREFECT_API_URL = "http://127.0.0.1:{port}/api"\n'
-    )
-    (clips / "<b>[x](y).mp4").write_text("not a video")
+@pytest.fixture(scope="module")
+def served(environment, tmp_path_factory):
+    """`featcache serve` with our prefect.yaml, edited as an operator would."""
+    folder = tmp_path_factory.mktemp("corpus")
+    shutil.copy(Path(__file__).with_name("worker_features.py"), folder / "mine.py")
+    text = (Path(__file__).parents[1] / "prefect.yaml").read_text()
+    edited = text.replace("[clip, whisper]", "[mine:Colour]").replace("0 2 * * *", "0 0 29 2 *")
+    (folder / "prefect.yaml").write_text(edited.replace("0 12 * * 0", "0 0 29 2 *"))
+    quick = {"PREFECT_WORKER_QUERY_SECONDS": "0.5", "PREFECT_UI_ENABLED": "false"}
+    quick |= {"PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1"}
+    command = [*FEATCACHE, "serve", "--port", "0", "--deploy", folder / "prefect.yaml", "--json"]
+    child = psutil.Popen(command, env=environment | quick, stdout=subprocess.PIPE)
     try:
-        while server.poll() is None:
-            with socket.socket() as attempt:
-                if not attempt.connect_ex(("127.0.0.1", port)):
-                    break
-            time.sleep(0.2)
-        job = [clips, "--store", store, "--features", "clip", "--set", f"clip.model={tiny_clip}"]
-        configured = environment | {"PREFECT_PROFILES_PATH": str(profile)}
-        summary = cli_json("extract", *job, "--max-failed", "50", env=configured)
+        service = json.loads(child.stdout.readline())
+        password = Path(service["password_file"]).read_text().strip()
+        with httpx.Client(base_url=service["api"], auth=tuple(password.split(":"))) as api:
+            yield SimpleNamespace(
+                folder=folder,
+                child=child,
+                api=api,
+                password=password,
+                **{key: service[key] for key in ("deployments", "password_file")},
+            )
     finally:
-        for member in [*server.children(recursive=True), server]:
-            member.terminate()
-        server.wait()
-    assert summary["features"]["clip"]["computed"] == 3
-    ((table,),) = query(environment, "select data from artifact where key = 'featcache-failures'")
-    assert json.loads(json.loads(table))[0]["id"] == r"\<b\>\[x\](y).mp4"
+        family = child.children(recursive=True)
+        child.kill()
+        child.wait()
+    assert all_end(family)
+
+
+def artifact(served, key):
+    data = served.api.get(f"/artifacts/featcache-{key}/latest").json()["data"]
+    return json.loads(data) if isinstance(data, str) else data
+
+
+def test_serve_is_private_and_deploys_the_four_flows(served):
+    assert [name.partition("/")[2] for name in served.deployments] == [
+        "experiment",
+        "nightly",
+        "weekly",
+        "rebuild",
+    ]
+    family = [served.child, *served.child.children(recursive=True)]
+    assert listening(family) == {("127.0.0.1", served.api.base_url.port)}
+    assert served.api.post("/flow_runs/filter", auth=None).status_code == 401
+    assert os.stat(served.password_file).st_mode & 0o077 == 0
+
+
+def test_a_scheduled_run_picks_up_only_the_new_files(served, monkeypatch):
+    monkeypatch.chdir(served.folder)
+    for seed in range(3):
+        write_video(Path(f"clips/{seed}.mp4"), seed)
+    featcache.extract("clips", "store", "mine:Colour")
+    write_video(Path("clips/new.mp4"), 9)
+    Path("clips/<b>[x](y).mp4").write_text("not a video")
+    nightly = served.api.get("/deployments/name/featcache-extract/nightly").json()["id"]
+    soon = (datetime.now(UTC) + timedelta(seconds=8)).isoformat()
+    schedule = [{"schedule": {"interval": 86400, "anchor_date": soon}, "active": True}]
+    served.api.patch(f"/deployments/{nightly}", json={"schedules": schedule}).raise_for_status()
+    ended = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}}
+    ended["deployments"], deadline = {"id": {"any_": [nightly]}}, time.monotonic() + 120
+    while not (runs := served.api.post("/flow_runs/filter", json=ended).json()):
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+    assert runs[0]["auto_scheduled"] and "1 of 5 items failed" in runs[0]["state"]["message"]
+    counts = {"feature": "Colour", "computed": 1, "cached": 3, "absent": 0, "failed": 1}
+    assert artifact(served, "summary") == [counts]
+    assert artifact(served, "failures")[0]["id"] == r"\<b\>\[x\](y).mp4"
+    assert "new.mp4" in featcache.open("store")["Colour"]
+
+
+FLOWS = """
+import featcache, pathlib, pytest
+from featcache.flows.maintain import maintain_flow
+
+featcache.extract("list.csv", "texts", "mine:length")
+featcache.rebuild("texts", settings={"length.offset": 1})
+maintain_flow("texts", grace_seconds=0)
+key = featcache.open("texts")["length"].spec.key
+(values,) = pathlib.Path("texts/features", key).glob("seg/*/values/c*")
+values.write_bytes(b"?" + values.read_bytes()[1:])
+with pytest.raises(featcache.StoreError, match="has damage"):
+    maintain_flow("texts")
+assert featcache.rebuild("texts").features["length"].computed == 1
+"""
+
+
+def test_a_server_configured_in_a_profile_gets_rebuilds_and_maintenance(served, environment):
+    (served.folder / "list.csv").write_text("id,caption\na,x\nb,xx\n")
+    profile = served.folder / "profiles.toml"
+    profile.write_text(
+        f'active = "a"\n[profiles.a]\nPREFECT_API_URL = "{served.api.base_url}"\n'
+        f'PREFECT_API_AUTH_STRING = "{served.password}"\n'
+    )
+    configured = environment | {"PREFECT_PROFILES_PATH": str(profile)}
+    subprocess.run([sys.executable, "-c", FLOWS], cwd=served.folder, env=configured, check=True)
+    assert query(
+        environment,
+        "select flow.name, state_type from flow_run join flow on flow.id = flow_id "
+        "where parameters like '%\"texts\"%' order by start_time",
+    ) == [
+        ("featcache-extract", "COMPLETED"),
+        ("featcache-rebuild", "COMPLETED"),
+        ("featcache-maintain", "COMPLETED"),
+        ("featcache-maintain", "FAILED"),
+        ("featcache-rebuild", "COMPLETED"),
+    ]
+    assert artifact(served, "damage")[0]["rows"] == 1

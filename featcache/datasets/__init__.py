@@ -8,6 +8,7 @@ from pathlib import Path
 from featcache.datasets.benchmarks import BENCHMARKS
 from featcache.datasets.dataset import Dataset, Item
 from featcache.datasets.folder import FolderItems
+from featcache.datasets.locate import MediaFolder
 from featcache.datasets.manifest import manifest_items
 from featcache.errors import InputError, unknown
 
@@ -30,8 +31,8 @@ def load_dataset(
             f"The class prompt {class_prompt!r} has no {{label}}. "
             "Write one such as 'This is the sound of {label}.'"
         )
-    path = _absolute(source)
-    root = None if media is None else _absolute(media)
+    path = absolute(source)
+    root = None if media is None else absolute(media)
     if root is not None and not root.is_dir():
         raise InputError(f"--media {media} is not a folder.")
     if path.is_dir():
@@ -41,7 +42,9 @@ def load_dataset(
             )
         dataset = Dataset(name or path.name, path, FolderItems(path))
     elif path.exists():
-        dataset = Dataset(name or path.stem, path, manifest_items(path, root or path.parent))
+        files = MediaFolder(root or path.parent)
+        listed = manifest_items(path, files)
+        dataset = Dataset(name or path.stem, path, listed, depends_on=files.depends_on)
     else:
         key, folder = _benchmark_and_folder(str(source))
         items, notes = BENCHMARKS[key].load(key, folder, root or folder)
@@ -60,10 +63,10 @@ def _benchmark_and_folder(source: str) -> tuple[str, Path]:
             f"{source} does not exist. Give a folder of media files, a manifest or "
             "BENCHMARK:FOLDER."
         )
-    if not folder or not _absolute(folder).is_dir():
+    if not folder or not absolute(folder).is_dir():
         cause = f"{folder} is not a folder. " if folder else ""
         raise InputError(f"{cause}Write {key}:FOLDER, where FOLDER holds {BENCHMARKS[key].files}.")
-    return key, _absolute(folder)
+    return key, absolute(folder)
 
 
 def _with_prompts(dataset: Dataset, template: str) -> Dataset:
@@ -78,5 +81,5 @@ def _with_prompts(dataset: Dataset, template: str) -> Dataset:
     return dataclasses.replace(dataset, items=items)
 
 
-def _absolute(path: str | Path) -> Path:
+def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))

@@ -26,3 +26,6 @@ class Dataset:
     source: Path
     items: Sequence[Item]
     notes: tuple[str, ...] = ()  # what the user should know, such as a split that is absent
+    # What a manifest's items follow from besides its text: nothing (""), the digest of the media
+    # folder's names, or something that cannot be checked quickly (None).
+    depends_on: str | None = None

@@ -3,8 +3,11 @@
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+
+import xxhash
 
 from featcache.datasets.folder import find_files
 
@@ -13,11 +16,22 @@ class MediaFolder:
     """Both look-ups return a path even where no file is: a missing file is reported per item."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self._root, self._start = root, os.path.join(root, "")
+        self._names, self._guessed = "", False
+
+    @property
+    def depends_on(self) -> str | None:
+        """As `Dataset.depends_on`, for the look-ups so far."""
+        return None if self._guessed else self._names
 
     def by_path(self, written: str) -> str:
         """The file at `written`, which may have been typed on Windows or macOS."""
         slashed = written.replace("\\", "/")
+        if written[0] != "~" and written == composed(slashed) == unicodedata.normalize(
+            "NFD", slashed
+        ):
+            return os.path.normpath(written if written[0] == "/" else self._start + written)
+        self._guessed = True
         forms = (written, composed(slashed), unicodedata.normalize("NFD", slashed))
         paths = [os.path.normpath(os.path.join(self._root, os.path.expanduser(f))) for f in forms]
         return next(filter(os.path.lexists, paths), paths[0])
@@ -42,7 +56,9 @@ class MediaFolder:
     @cached_property
     def _files(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         by_relative_path, by_name = defaultdict(list), defaultdict(list)
-        for relative, path in find_files(self._root):
+        files = list(find_files(self._root))
+        self._names = _digest(relative for relative, _ in files)
+        for relative, path in files:
             whole = composed(relative)
             for form in (whole, whole.rpartition(".")[0]):
                 by_relative_path[form].append(path)
@@ -58,6 +74,15 @@ class MediaFolder:
             for name, paths in files.items()
             if name.isdigit() and name.startswith("0")
         }
+
+
+def names_digest(root: Path) -> str:
+    """Of the names of the media files in and below `root`."""
+    return _digest(relative for relative, _ in find_files(root))
+
+
+def _digest(names: Iterable[str]) -> str:
+    return xxhash.xxh3_128_hexdigest(os.fsencode("\0".join(names)))
 
 
 def composed(text: str) -> str:

@@ -15,7 +15,7 @@ from featcache.errors import InputError
 _COLUMNS = ("id", "path", "caption", "split", "label", "start", "end", "text", "target_id")
 
 
-def manifest_items(path: Path, media: Path) -> list[Item]:
+def manifest_items(path: Path, folder: MediaFolder) -> list[Item]:
     """One item for each id, in order of first mention, with the captions of all its rows."""
     entries: dict[str, tuple[int, dict[str, Any], list[str]]] = {}
     checked: set[str] = set()
@@ -35,7 +35,6 @@ def manifest_items(path: Path, media: Path) -> list[Item]:
                         f"above (from row {first}). Give different items different ids."
                     )
             captions.extend(_captions(cells.get("caption")))
-        folder = MediaFolder(media)
         for item_id, (number, known, captions) in entries.items():  # noqa: B007
             target = known.get("target_id")
             if target == item_id:
@@ -43,6 +42,7 @@ def manifest_items(path: Path, media: Path) -> list[Item]:
             if target is not None and target not in entries:
                 raise ValueError(f"target_id {target!r} names no item. Give it a row of its own.")
             items.append(_item(item_id, known, captions, folder))
+            known.clear()  # a million of them weigh more than the items
     except InputError:
         raise
     except ValueError as error:
@@ -104,7 +104,7 @@ def _captions(cell: Any) -> list[str]:
 
 
 def _seconds(cell: Any, column: str) -> float | None:
-    text = cell_text(cell, column)
+    text = None if cell is None else cell_text(cell, column)
     if text is None or text.lower() == "nan":
         return None
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):

@@ -18,6 +18,8 @@ def announce(plan: Plan) -> str:
     table = plan.history.save_table(
         ItemTable(plan.order.listing.table) if plan.share else plan.items
     )
+    if plan.order.on_saved:
+        plan.order.on_saved(table)
     if plan.waiting:
         plan.history.add(_entry(plan, table, plan.order.recipe.name, plan.specs, complete=False))
     return table

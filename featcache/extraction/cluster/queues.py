@@ -63,7 +63,7 @@ class QueueWorkers(Workers):
                 await job_class.start(job)
                 self._accepted += 1
             except (OSError, RuntimeError, ValueError) as error:
-                self._refusals.append(str(error).rpartition("stderr:")[2].strip())
+                self._refusals.append(" ".join(str(error).rpartition("stderr:")[2].split()))
                 job.status, forget = Status.running, self._cluster.workers.pop
                 asyncio.get_running_loop().call_later(_RESUBMIT_SECONDS, forget, job.name, None)
 

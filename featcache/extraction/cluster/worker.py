@@ -16,6 +16,7 @@ from featcache.children import exit_with_parent
 from featcache.extraction.cluster import resident
 from featcache.extraction.cluster.starting import KEYS_VARIABLE, LOOPBACK, RETIRE_VARIABLE
 
+_FAREWELL_SECONDS = 2  # for the driver to hear that it left its task, rather than died of it
 _QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
 
 
@@ -24,6 +25,7 @@ def dask_setup(worker: Any) -> None:
 
     async def retire() -> None:
         await asyncio.to_thread(resident.retire)
+        await asyncio.sleep(_FAREWELL_SECONDS)
         await worker.close_gracefully(restart=False)
 
     loop = asyncio.get_running_loop()
