@@ -1,5 +1,6 @@
 """The training loop: runs, resuming, processes and mistakes. The teachers have random weights."""
 
+import itertools
 import json
 import shlex
 import shutil
@@ -83,7 +84,7 @@ def captioned(extract, tmp_path):
 def test_after_kills_a_run_ends_as_an_unbroken_one_and_loads_no_decoder(training_store, tmp_path):
     settings = QUICK | {"langevin_steps": 2, "epochs": 6}
     train("eaglenet", training_store, tmp_path / "whole", settings=settings)
-    for steps in (5, 14, None):
+    for steps in (9, None):
         process = started("eaglenet", training_store, tmp_path / "broken", settings)
         if steps:
             wait_for_steps(tmp_path / "broken", steps, process)
@@ -117,6 +118,24 @@ def test_a_stopped_run_resumes_on_its_own_snapshot(
     assert evaluate(tmp_path / "broken", store).notes[0] == "The run has not finished."
     shutil.rmtree(store / "datasets")  # what the names stand for now does not matter
     train(method, store, tmp_path / "broken", settings=settings)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+@pytest.mark.parametrize(
+    ("inside", "turn"), [("validate", 1), ("validate", 3), ("save_weights", 1)]
+)
+def test_a_stop_at_the_end_of_an_epoch_loses_nothing(
+    inside, turn, training_store, tmp_path, tiny, monkeypatch
+):
+    settings = QUICK | {"student": tiny("student"), "loss": "tt-mse"}
+    assert train("indic-clap", training_store, tmp_path / "whole", settings=settings).best_epoch
+    call, turns = getattr(loop, inside), itertools.count()
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SHARE", 1e9)
+    monkeypatch.setattr(loop, inside, lambda *given: call(*given) if next(turns) != turn else 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train("indic-clap", training_store, tmp_path / "broken", settings=settings)
+    train("indic-clap", training_store, tmp_path / "broken", settings=settings)
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 
 

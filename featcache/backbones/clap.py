@@ -115,7 +115,7 @@ class TextTower:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True  # "<pad>" in a caption is text
-        self._marks: list[int] = [self._tokenizer.token_to_id(mark) for mark in ("<s>", "</s>")]
+        self._marks: list[Any] = [self._tokenizer.token_to_id(mark) for mark in ("<s>", "</s>")]
         model, eps = weights.under("text_model"), config["layer_norm_eps"]
         embeddings, self._device = model.under("embeddings"), compute.device
         self._vocabulary = constant(embeddings["word_embeddings.weight"], compute)

@@ -16,6 +16,7 @@ from featcache.features.catalog import DatasetHistory, choose_dataset
 from featcache.features.parquet import read_parquet
 from featcache.features.snapshot import open_snapshot
 from featcache.features.store import Store
+from featcache.features.values import Array
 from featcache.methods import METHODS
 from featcache.methods.inputs import Inputs, find_inputs
 from featcache.methods.needs import ZeroShotSettings, nested
@@ -95,7 +96,7 @@ def _evaluate_run(
     features: dict[str, str],
     device: str,
 ) -> Evaluation:
-    selections, languages, encoded = [], dict[str, Measures](), []
+    selections, languages, encoded = [], dict[str, Measures](), list[tuple[Array, Array]]()
     for part in run.parts():
         settings = part.settings.model_copy(update={"features": features})
         inputs = find_inputs(history, run.record.method, settings, False, part.features)

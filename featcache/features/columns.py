@@ -20,7 +20,8 @@ class Column:
         self.present = feature.rows.where(*(WITH_VALUE if damaged else [Status.OK]))
         self.is_text = field == "values" and feature.spec.kind in ("text", "transcript")
         self.is_ragged = field != "values" or feature.spec.kind == "ragged"
-        self._dtype, self._sides = np.dtype(np.float16), (0,)  # while the feature has no value
+        self._dtype = np.dtype(np.float16)
+        self._sides: tuple[int, ...] = (0,)  # while the feature has no value
         for segment in feature.rows.segments[:1]:
             if field not in segment.fields:
                 raise InputError(unknown(f"array of {feature.name}", field, segment.fields))

@@ -40,7 +40,11 @@ class Cosines:
         # Segments that hold none of this dataset's items are not read.
         self._used = np.flatnonzero(np.bincount(rows.segment[self._valued], minlength=1))
         sizes = np.zeros(len(rows.segments) + 1, np.int64)
-        sizes[self._used] = [rows.segments[number].num_rows for number in self._used]
+        sizes[self._used] = [rows.segments[number].num_rows for number in self._used.tolist()]
+        for number in self._used.tolist() if self._stored else ():
+            # One digest is far quicker than every row's checksum, which covers the frames too.
+            if not rows.segments[number].is_intact(POOLED):
+                rows.check(np.flatnonzero(rows.segment == number))
         self._starts = np.cumsum(sizes) - sizes
         self._places = np.where(self._valued, self._starts[rows.segment] + rows.row, -1)
 

@@ -55,6 +55,11 @@ def find_inputs(
     needs, bound = settings.needs(training), bound_features(history, recipe)
     for role in settings.features.keys() - {*needs, *settings.needs(not training)}:
         raise InputError(unknown(f"input of {recipe}", role, needs))
+    for role in settings.features.keys() & fixed.keys() & needs.keys():
+        if not needs[role].interchangeable:
+            raise InputError(
+                f"The run was trained on {fixed[role][0]} as its {role}, and needs it."
+            )
     choices = {
         role: [fixed[role]]
         if role in fixed and not need.interchangeable

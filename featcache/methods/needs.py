@@ -34,7 +34,7 @@ class MethodSettings(BaseModel):
 
 
 def is_pooled(spec: FeatureSpec) -> bool:
-    return spec.settings.get("output", "pooled") == "pooled"
+    return bool(spec.settings.get("output", "pooled") == "pooled")
 
 
 def is_english(spec: FeatureSpec) -> bool:

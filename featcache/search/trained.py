@@ -46,7 +46,8 @@ def search_with_run(
         choices = ", ".join(str(Path(folder, part)) for part in run.settings.parts())
         raise InputError(f"That run has a model for each language. Choose one: {choices}.")
     history = choose_dataset(root, name or run.dataset_in(root))
-    inputs = find_inputs(history, run.record.method, run.settings, False, run.features)
+    settings = run.settings.model_copy(update={"features": {}})
+    inputs = find_inputs(history, run.record.method, settings, False, run.features)
     data, selection = inputs.data, Selection.of(inputs, True, captions=False)
     model = run.model(data).to(where)
     if isinstance(model, IndicClap):

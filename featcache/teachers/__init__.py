@@ -32,7 +32,7 @@ TEACHERS: dict[str, type[Teacher[Any]]] = {
     "covr_query": CovrQuery,
     "covr_gallery_vector": CovrGalleryVector,
     "covr_query_vector": CovrQueryVector,
-    "translate": Translate,
+    "translate": Translate,  # type: ignore[type-abstract]  # its `of` chooses a source
 }
 
 

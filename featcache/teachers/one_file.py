@@ -44,8 +44,12 @@ def encode_file(
     if not os.path.isfile(path):
         raise InputError(f"There is no file {path}.")
     reads = teacher_of(spec).reads
-    wanted = (tuple(filter(None, [each])) for each in (reads.frames, reads.sample_rate))
-    request = Request(os.path.abspath(path), *wanted, span=span)  # type: ignore[arg-type]
+    request = Request(
+        os.path.abspath(path),
+        samplings=(reads.frames,) if reads.frames else (),
+        sample_rates=(reads.sample_rate,) if reads.sample_rate else (),
+        span=span,
+    )
     with contextlib.closing(DecoderProcess()) as decoder:  # it starts up while the model loads
         import torch
 

@@ -73,9 +73,10 @@ class Trainer:
                     self._logs = Logs(self._run.folder, self._done.log_bytes, self._done.step)
                     stack.callback(self._logs.close)
                 show = stack.enter_context(progress_bar(self._run.record.method, self._shown))
+                self._save_if_best()
                 if not self._done.epochs:
                     self._end_epoch(None)
-                while self._done.step < self._steps and not self._out_of_patience:
+                while self._has_epochs_left:
                     self._end_epoch(self._train_epoch(show))
             if self._leads:
                 self._conclude()
@@ -148,17 +149,23 @@ class Trainer:
             done.best_epoch = epoch
         if self._leads:
             self._logs.add("validation", done.step, epoch, figures)
-            if done.best_epoch == epoch:
-                save_weights(self._run.weights_path("best"), self._model)
-            self._save_if_due()
+            self._save_if_due(now=0 < epoch == done.best_epoch)
+        self._save_if_best()
 
     @property
-    def _out_of_patience(self) -> bool:
-        patience, done = self._settings.patience, self._done
-        return patience is not None and len(done.epochs) - 1 - done.best_epoch >= patience
+    def _has_epochs_left(self) -> bool:
+        ended, patience = len(self._done.epochs) - 1, self._settings.patience or math.inf
+        return ended * self._per_epoch < self._steps and ended - self._done.best_epoch < patience
 
-    def _save_if_due(self) -> None:
-        if (started := time.monotonic()) >= self._save_at:
+    def _save_if_best(self) -> None:
+        """After the checkpoint that names it the best, so a resumed run can make up for a kill."""
+        done = self._done
+        ended_at = min(done.best_epoch * self._per_epoch, self._steps)
+        if self._leads and (done.best_epoch, done.step) == (len(done.epochs) - 1, ended_at):
+            save_weights(self._run.weights_path("best"), self._model)
+
+    def _save_if_due(self, now: bool = False) -> None:
+        if (started := time.monotonic()) >= self._save_at or now:
             self._done.log_bytes = self._logs.size_bytes
             save_checkpoint(self._checkpoint, self._model, self._stepper, self._done)
             spent = time.monotonic() - started

@@ -26,15 +26,16 @@ def seed_from(*numbers: int) -> int:
 def repeatable(device: torch.device) -> Iterator[None]:
     """Deterministic kernels, with the caller's random state put back afterwards."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    was = torch.get_deterministic_debug_mode(), torch.utils.deterministic.fill_uninitialized_memory
+    filling: Any = torch.utils.deterministic
+    was = torch.get_deterministic_debug_mode(), filling.fill_uninitialized_memory
     torch.set_deterministic_debug_mode("warn")
-    torch.utils.deterministic.fill_uninitialized_memory = False
+    filling.fill_uninitialized_memory = False
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             yield
     finally:
         torch.set_deterministic_debug_mode(was[0])
-        torch.utils.deterministic.fill_uninitialized_memory = was[1]
+        filling.fill_uninitialized_memory = was[1]
 
 
 class Stepper:

@@ -48,7 +48,9 @@ class Energy(nn.Module):
 
     def of_joined(self, pairs: Tensor) -> Tensor:
         """(pairs, 1 + frames, width), with the text first."""
-        return self.forward(pairs[:, 0], pairs[:, 1:], torch.ones_like(pairs[:, 1:, 0], dtype=bool))
+        return self.forward(
+            pairs[:, 0], pairs[:, 1:], torch.ones_like(pairs[:, 1:, 0], dtype=torch.bool)
+        )
 
     def descend(self, pairs: Tensor) -> Tensor:
         with torch.enable_grad():

@@ -110,7 +110,8 @@ class Graph(nn.Module):
             for each in zip((new_frames, new_texts), weights[1], strict=True)
         )
         logits = F.leaky_relu(of_frames.mT[..., None] + of_texts.mT[..., None, :], _SLOPE).mean(2)
-        return (logits * videos[4][:, None, :, None]).sum(2).softmax(-1)
+        mean: Tensor = (logits * videos[4][:, None, :, None]).sum(2)
+        return mean.softmax(-1)
 
     def _read(self, nodes: Tensor, reader: Tensor) -> Tensor:
         nodes = nodes.relu() * half_kept(nodes) if self.training else nodes.relu()

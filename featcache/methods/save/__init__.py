@@ -18,12 +18,15 @@ from featcache.methods.model import (
     masked_mean,
     unit,
 )
-from featcache.methods.save.fusion import Fusion, GatedBlock, Resampler
+from featcache.methods.save import start
+from featcache.methods.save.fusion import Fusion, Resampler
 from featcache.methods.save.losses import alignment_loss, global_and_local, margins, pooled
 from featcache.methods.save.settings import AvigateSettings, SaveSettings
 from featcache.methods.video import VideoModel
 
-_SPEECH_GAIN = 3  # so that a gate opens far enough within a small dataset's hundred steps
+
+def _present(mask: Tensor) -> Tensor:
+    return mask if mask.ndim == 1 else mask.any(1)
 
 
 class Save(VideoModel[SaveSettings]):
@@ -67,42 +70,22 @@ class Save(VideoModel[SaveSettings]):
 
     @torch.no_grad()
     def initialise(self, sample: Sample) -> None:
-        parts = [*self.fusions.values(), *([self.resampler] if self.settings.sound else [])]
-        for layer in (each for part in parts for each in part.modules()):
-            if isinstance(layer, nn.Linear):
-                layer.weight.normal_(std=0.02)
-                if layer.bias is not None:
-                    layer.bias.zero_()
-        if self.settings.sound:
-            self.resampler.project.weight.normal_(std=self.resampler.project.in_features**-0.5)
-        self.start_from_clip(self.positions, *(part.get_submodule("blocks") for part in parts))
+        parts = [each for each in self.modules() if isinstance(each, Fusion | Resampler)]
+        start.as_released(parts)
+        self.start_from_clip(self.positions, *(part.blocks for part in parts))
         if self.settings.speech and self.settings.late_fusion:
             vectors, spoken = self._transcripts(sample.examples)
             self.usual_transcript.copy_(masked_mean(vectors, spoken))
         if self.settings.start == "zero-shot":
-            self._close_gates(sample)
-
-    def _close_gates(self, sample: Sample) -> None:
-        """Behind its closed gate, speech attention passes on how a transcript differs from the
-        usual one. That is in the captions' space already, so only the gate has to learn."""
-        for block in (each for each in self.modules() if isinstance(each, GatedBlock)):
-            block.attention_gate.c_proj.weight.zero_()
-            block.mlp_gate.c_proj.weight.zero_()
-        if "speech" in self.fusions:
-            tokens, heard = self._speech(sample.examples)
-            usual = masked_mean(masked_mean(tokens, heard), heard.any(1))
-            telling = _telling_directions(unit(self.encode_texts(sample.texts())))
-            for block in (b for b in self.fusions["speech"].modules() if isinstance(b, GatedBlock)):
-                to_query, _, to_value = block.cross.in_proj_weight.chunk(3)
-                to_query.zero_()
-                nn.init.eye_(to_value)
-                block.cross.in_proj_bias.chunk(3)[2].copy_(-usual)
-                block.cross.out_proj.weight.copy_(_SPEECH_GAIN * telling)
+            start.close_gates(self)
+            if "speech" in self.fusions:
+                captions = self.encode_texts(sample.texts())
+                start.pass_speech(self.fusions["speech"], *self._speech(sample.examples), captions)
 
     def _sound(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """A few tokens for each video, and which of them count."""
         values, mask = batch["sound"], batch["sound_mask"]
-        present = mask if mask.ndim == 1 else mask.any(1)
+        present = _present(mask)
         rows = present if self.masked else torch.ones_like(present)
         out = self.positions.new_zeros(len(values), *self.resampler.queries.shape)
         if rows.any():
@@ -196,7 +179,7 @@ class Save(VideoModel[SaveSettings]):
         return losses
 
     def _alignment(self, batch: Batch, vectors: Tensors, step: Step) -> Tensor:
-        has_sound = batch["sound_mask"].view(len(batch["sound"]), -1).any(1)
+        has_sound = _present(batch["sound_mask"])
         teacher = student = vectors["seen"] @ vectors["sound"].T
         if "align_video" in batch:
             has_sound = has_sound & batch["align_video_mask"] & batch["align_audio_mask"]
@@ -205,16 +188,6 @@ class Save(VideoModel[SaveSettings]):
         chosen = self.settings
         options = chosen.alignment_scale, chosen.alignment, chosen.filtered_share
         return alignment_loss(student, teacher, step.gather(has_sound), *options)
-
-
-def _telling_directions(captions: Tensor) -> Tensor:
-    """A map that removes what all captions share, which would lift a video for every query, and
-    damps the few directions in which they vary most."""
-    shared, eye = unit(captions.mean(0)), torch.eye(captions.shape[1], device=captions.device)
-    without, spread = eye - shared.outer(shared), captions.T.cov()
-    usual = 5 * spread.diagonal().mean().clamp(min=1e-12)
-    telling: Tensor = without @ torch.linalg.inv(spread / usual + eye) @ without
-    return telling
 
 
 class Avigate(Save):

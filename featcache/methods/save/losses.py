@@ -39,8 +39,8 @@ def row_distance(
 ) -> Tensor:
     ours, theirs = ((scale * each).softmax(1) for each in (student, teacher))
     if kind == "soft":  # one minus Pearson's correlation
-        centred = (each - each.mean(1, keepdim=True) for each in (ours, theirs))
-        return 1 - F.cosine_similarity(*centred).mean()
+        ours, theirs = (each - each.mean(1, keepdim=True) for each in (ours, theirs))
+        return 1 - F.cosine_similarity(ours, theirs).mean()
     return (F.mse_loss if kind == "mse" else F.huber_loss)(ours, theirs, reduction="sum") / len(
         ours
     )
