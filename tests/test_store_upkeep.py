@@ -21,6 +21,7 @@ from featcache.features.backends import BACKENDS
 from featcache.features.index import find_rows
 from featcache.features.leases import unpin
 from featcache.features.outcomes import OK, Outcome, Status
+from featcache.features.pooling import POOLED, Cosines
 from featcache.features.snapshot import current_snapshot
 from featcache.features.status import store_status
 from featcache.features.store import Store
@@ -113,6 +114,21 @@ def test_a_segment_that_is_lost_under_a_reader_is_reported_and_repaired(store, h
         (2, "missing or cut short")
     ]
     assert numbers(store) == [None, None, 2, 3, 4, 5] and not verify(store.root).damaged
+
+
+def test_a_search_reads_no_flipped_pooled_vector(store):
+    spec, fields = (
+        spec_of(teacher="frames"),
+        {"values": np.ones((2, 3)), POOLED: np.ones((1, 3), "f4")},
+    )
+    commit(store, spec, [Row(key(n), OK, fields) for n in ALL]), bind(store, 6, f=spec)
+    segment = current_snapshot(store, None)["f"].rows.segments[0]
+    assert segment.is_intact(POOLED)
+    flip(segment.path, segment.layout[POOLED]["offset"])
+    with pytest.raises(StoreError, match="Row 0"):
+        Cosines(current_snapshot(store, None)["f"])
+    verify(store.root, repair=True)
+    assert Cosines(current_snapshot(store, None)["f"])(np.ones(3)).tolist() == [-np.inf, *[3] * 5]
 
 
 def test_a_corrupt_commit_is_refused_spared_by_gc_and_set_aside_by_repair(store):

@@ -14,6 +14,10 @@ def flat_bytes(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
+def array_digest(array: Array) -> str:
+    return xxhash.xxh3_64_hexdigest(flat_bytes(array))
+
+
 class RowHasher:
     """For the rows of one segment. It runs once for every row read, so it avoids NumPy."""
 

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
 
-from featcache.features.checksums import RowHasher, flat_bytes
+from featcache.features.checksums import RowHasher, array_digest, flat_bytes
 from featcache.features.durable import DamagedError
 from featcache.features.values import Array, Fields
 
@@ -32,6 +32,7 @@ class ArrayLayout(TypedDict):
     offset: int
     dtype: str
     shape: list[int]
+    digest: NotRequired[str]  # added by the writer
 
 
 SegmentLayout = dict[str, ArrayLayout]
@@ -122,6 +123,10 @@ class MappedSegment:
     def checksum(self) -> RowHasher:
         """Called with a row's number and its status."""
         return row_hasher(self.arrays())
+
+    def is_intact(self, name: str) -> bool:
+        """Whether all of one array is as it was written."""
+        return array_digest(self.array(name)) == self.layout[name].get("digest")
 
     def release(self) -> None:
         """Let the mapped pages go. They are mapped again when next needed."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from featcache.errors import StoreError
 from featcache.features.backends import BACKENDS, checked_backend, write_segment
+from featcache.features.checksums import array_digest
 from featcache.features.commits import COMMIT_SCHEMA, commit_path, encode_commit, spare_path
 from featcache.features.durable import make_folder, publish, remove, sync_tree, unique_id
 from featcache.features.outcomes import NOT_STORED, WITH_VALUE, Outcome, Status
@@ -44,6 +45,8 @@ class Draft:
         self._segments.append(self._folder / name)
         layout = write_segment(self._backend, self._folder, name, arrays)
         sync_tree(self._folder / name)
+        for field, array in arrays.items():
+            layout[field]["digest"] = array_digest(array)
         return layout
 
     def publish(
