@@ -140,7 +140,7 @@ def test_a_scheduled_run_picks_up_only_the_new_files(served, monkeypatch):
     assert runs[0]["auto_scheduled"] and "1 of 5 items failed" in runs[0]["state"]["message"]
     counts = {"feature": "Colour", "computed": 1, "cached": 3, "absent": 0, "failed": 1}
     assert artifact(served, "summary") == [counts]
-    assert artifact(served, "failures")[0]["id"] == r"\<b\>\[x\](y).mp4"
+    assert artifact(served, "failures")[0]["id"] == "<b>[x](y).mp4"
     assert "new.mp4" in featcache.open("store")["Colour"]
 
 
@@ -181,3 +181,4 @@ def test_a_server_configured_in_a_profile_gets_rebuilds_and_maintenance(served, 
         ("featcache-rebuild", "COMPLETED"),
     ]
     assert artifact(served, "damage")[0]["rows"] == 1
+    assert ("length: 2 of 2",) in query(environment, "select description from artifact")

@@ -22,7 +22,7 @@ class TooManyFailuresError(Exception):
     """Marks the flow run as failed, so that an operator's alerts fire."""
 
 
-@flow(name="featcache-extract", persist_result=False)
+@flow(name="featcache-extract", flow_run_name="extract {source}", persist_result=False)
 def extract_flow(
     source: str,
     store: str,
@@ -46,7 +46,7 @@ def extract_flow(
     return _run(ExtractOptions, dict(locals()))
 
 
-@flow(name="featcache-rebuild", persist_result=False)
+@flow(name="featcache-rebuild", flow_run_name="rebuild {store}", persist_result=False)
 def rebuild_flow(
     store: str,
     features: list[str] | None = None,

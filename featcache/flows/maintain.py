@@ -9,7 +9,7 @@ from featcache.tasks.artifacts import logs_to_prefect
 from featcache.tasks.steps import step
 
 
-@flow(name="featcache-maintain", persist_result=False)
+@flow(name="featcache-maintain", flow_run_name="maintain {store}", persist_result=False)
 def maintain_flow(
     store: str,
     repair: bool = True,

@@ -1,4 +1,4 @@
-"""What a task shows in Prefect's UI. It renders Markdown, in which users' text must stay text."""
+"""What a task shows in Prefect's UI. A description is Markdown there, and a table's cell is text."""
 
 import contextlib
 import logging
@@ -20,13 +20,19 @@ _PROGRESS_EVERY_SECONDS = 10
 
 
 def plain(text: str) -> str:
-    text = text.encode(errors="backslashreplace").decode()
-    return re.sub(r"([\\`*\[\]<>|#!~&])", r"\\\1", text)
+    """Markdown that shows `text` as it is."""
+    return re.sub(r"([\\`*_\[\]<>|#!~&])", r"\\\1", _encodable(text))
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def publish_table(key: str, description: str, rows: Iterable[Mapping[str, Any]]) -> None:
     """Nothing if there are no rows."""
-    cells = [{k: plain(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows]
+    cells = [
+        {k: _encodable(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows
+    ]
     if cells:
         create_table_artifact(cells, key=f"featcache-{key}", description=plain(description))
 
@@ -40,7 +46,8 @@ def progress_artifact(description: str) -> Advance:
         if done == total or time.monotonic() - last_update > _PROGRESS_EVERY_SECONDS:
             last_update = time.monotonic()
             try:
-                update_progress_artifact(artifact, 100 * done / total)
+                shown = f"{plain(description)}: {done:,} of {total:,}"  # its card has no bar
+                update_progress_artifact(artifact, 100 * done / total, shown)
             except Exception as error:  # hours of extraction outweigh a progress bar
                 get_run_logger().warning("Could not report progress: %s", error)
 
