@@ -18,16 +18,16 @@ from featcache.eval import evaluate
 from featcache.train import train
 
 LANGUAGES = {"hi": "hindi", "bn": "bengali", "ml": "malayalam"}
-# The paper's schedule takes 48,000 steps. These settings suit 45 minutes of one core.
+# The paper's schedule takes 48,000 steps. These settings suit a quarter of an hour on one core.
 SETTINGS = {
-    "loss": "tt-mse",
-    "student_layers": 4,
+    "loss": "tt-hybrid",
+    "nce_weight": 0.5,
+    "temperature": 0.03,
     "dropout": False,
     "batch_size": 128,
-    "rate": 3e-4,
+    "rate": 1.5e-4,
     "vocabulary_rate": 3e-3,
-    "warm_up_steps": 100,
-    "epochs": 3,
+    "max_steps": 150,
 }
 FOLDER = WORK / "distillation"
 
