@@ -182,3 +182,34 @@ def test_a_server_configured_in_a_profile_gets_rebuilds_and_maintenance(served, 
     ]
     assert artifact(served, "damage")[0]["rows"] == 1
     assert ("length: 2 of 2",) in query(environment, "select description from artifact")
+
+
+EXPERIMENT = """
+import json, sys
+from featcache.flows.experiment import experiment_flow
+
+own = {"sound": False, "speech": False, "vision_blocks": 1, "epochs": 1}
+result = experiment_flow("pairs/m.csv", "study", "save", None, {"clip.model": sys.argv[1]}, own)
+print(json.dumps(result))
+"""
+
+
+def test_the_experiment_flow_extracts_what_it_needs_trains_and_evaluates(
+    served, environment, tiny_clip
+):
+    for seed in range(7):
+        write_video(served.folder / f"pairs/{seed}.mp4", seed, frames=4)
+    rows = "".join(f"{n},clip {n},{'test' if n < 2 else 'train'}\n" for n in range(7))
+    (served.folder / "pairs/m.csv").write_text(f"id,caption,split\n{rows}")
+    client = {
+        "PREFECT_API_URL": str(served.api.base_url),
+        "PREFECT_API_AUTH_STRING": served.password,
+    }
+    command = [sys.executable, "-c", EXPERIMENT, tiny_clip]
+    printed = subprocess.check_output(command, cwd=served.folder, env=environment | client)
+    result = json.loads(printed.splitlines()[-1])
+    assert set(result["extraction"]["features"]) == {"clip", "clip_text"}
+    assert (result["training"]["steps"], result["evaluation"]["gallery"]) == (1, 2)
+    assert (served.folder / "runs/save/best.safetensors").exists()
+    assert artifact(served, "evaluation")[0]["t2v R@5"] == 100
+    assert [row["epoch"] for row in artifact(served, "training")] == [0, 1]
