@@ -1,4 +1,4 @@
-"""What a task shows in Prefect's UI. A description is Markdown there, and a table's cell is text."""
+"""What a task shows in Prefect's UI, where descriptions are Markdown and cells are text."""
 
 import contextlib
 import logging
