@@ -7,6 +7,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import av
 import numpy as np
 import psutil
 import pytest
@@ -17,7 +18,7 @@ from featcache import FeatcacheError
 from featcache.extraction import execute
 from featcache.extraction.lanes import MemoryGuard
 from featcache.features import file_hashes
-from featcache.media import process
+from featcache.media import process, read_frames
 from featcache.media.requests import PassingFault, Request, Restart, Sampling
 from featcache.teachers.clip import _ClipRunner
 from tests.making import FEATCACHE, counts, write_video
@@ -153,6 +154,14 @@ def test_a_file_that_changes_or_vanishes_mid_run_is_not_cached(extract, clips, s
     for name, content in original.items():
         (clips / name).write_bytes(content)
     assert counts(extract(clips)) == (2, 1, 0, 0)
+
+
+def test_an_flv_cut_between_two_packets_is_damaged(tmp_path):
+    path = write_video(tmp_path / "a.flv", frames=100)
+    with av.open(path) as container:
+        cut = [packet.pos for packet in container.demux()][50]
+    path.write_bytes(path.read_bytes()[:cut])
+    assert read_frames(path).reason.startswith(f"the file ends after {cut:,} of its")
 
 
 def test_a_bug_stops_the_run_and_blames_no_item(extract, clips, store, monkeypatch):

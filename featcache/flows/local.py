@@ -57,10 +57,10 @@ def local_server(password: str, port: int = 0, full: bool = False) -> Iterator[L
                 settings.PREFECT_API_REQUEST_TIMEOUT: _START_SECONDS,
             }
             with settings.temporary_settings(client):
-                if error := health_error():  # waits while the server starts
+                if fault := health_error():  # waits while the server starts
                     log.seek(0)
                     cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                    raise FeatcacheError(f"Prefect's server did not start: {cause or error}")
+                    raise FeatcacheError(f"Prefect's server did not start: {cause or fault}")
                 try:
                     yield LocalServer(url, process)
                 finally:

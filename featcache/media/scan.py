@@ -1,6 +1,8 @@
 """One pass over a file's packets, without decoding: what it holds, and whether it is whole."""
 
 import os
+import re
+import struct
 from array import array
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -107,6 +109,10 @@ def _missing_bytes(file: MediaBytes, size: int, streams: list[Any]) -> str:
     # Written to a pipe, a header holds a huge stand-in; some writers miscount their own header.
     if byte_order and size + 1024 < declared and declared % 2**31 not in _STAND_INS:
         return f"the file ends after {size:,} of its {declared + 8:,} bytes"
+    if head.startswith(b"FLV"):
+        field = re.search(rb"\x08filesize\0(.{8})", os.pread(file.fileno(), 4096, 0), re.DOTALL)
+        if field and size + 1024 < (whole := struct.unpack(">d", field[1])[0]):
+            return f"the file ends after {size:,} of its {whole:,.0f} bytes"
     for stream in streams:
         entries = stream.index_entries
         if len(entries) and (needed := entries[len(entries) - 1].pos) >= size:
