@@ -3,6 +3,7 @@ import importlib
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from tests.making import save_clip_model, write_video
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["PREFECT_API_URL"] = ""  # never the developer's own server
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
 DEMO = Path(featcache.__file__).with_name("demo_clips")
 

@@ -54,6 +54,7 @@ def test_a_manifest_gives_one_item_an_id(folder):
         CLEAN.replace("\n", "\n\n,,,,\n"),
         "Clips, by id and caption\n\n" + CLEAN,
         CLEAN.replace("\n", ",,\n"),
+        f"```csv\n{CLEAN}```\n",
         CLEAN.replace("007,", "007, ").replace("test", "Test "),
         CLEAN.replace("1.5,4", "00:00:01.500,0:04"),
         CLEAN.replace("-abc", "id,caption,split,start,end\n-abc"),

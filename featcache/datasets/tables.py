@@ -101,7 +101,8 @@ def delimited_rows(path: Path, text: str, key: str) -> Iterator[Row]:
             cause = f"more cells than the header's {last + 1}. Quote text that holds {delimiter!r}."
             raise row_error(path, number, cause)
         is_header = all(_column(cell) == name for cell, name in zip(cells, columns, strict=False))
-        if any(cell.strip() for cell in cells) and not is_header:
+        is_fence = cells == ["```"]  # of a table that was pasted from Markdown
+        if any(cell.strip() for cell in cells) and not (is_header or is_fence):
             yield number, dict(zip(columns, cells, strict=False))
 
 
