@@ -115,4 +115,4 @@ class Graph(nn.Module):
 
     def _read(self, nodes: Tensor, reader: Tensor) -> Tensor:
         nodes = nodes.relu() * half_kept(nodes) if self.training else nodes.relu()
-        return torch.bmm(nodes.flatten(1, 3), reader).sum(0).unflatten(0, nodes.shape[1:4])
+        return torch.bmm(nodes.flatten(1, 3), reader).sum(0).view(*nodes.shape[1:4], -1)
