@@ -10,6 +10,8 @@ BENCHMARKS ?= clip_speed clip_fidelity whisper_speed overheads teacher_speed rec
 demo: .venv/installed
 	$(BIN)/featcache demo
 
+# Idle threads must sleep, or the two test processes spin against one another.
+test: export OMP_WAIT_POLICY = PASSIVE
 test: .venv/installed-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 

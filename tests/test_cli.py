@@ -47,7 +47,7 @@ def test_every_command_prints_one_json_value(clips, store, tiny_clip):
     assert {hit["id"] for hit in cli_json("search", "one", "--store", store)} == {"a", "b"}
     assert cli_json("evaluate", "zero-shot", "--store", store)["t2v"]["R@5"] == 100
     assert "zero-shot" in cli_json("recipes")
-    assert "2 captions against 2 clips" in cli("evaluate", "zero-shot", "--store", store).stdout
+    assert "2 captions against 2 items" in cli("evaluate", "zero-shot", "--store", store).stdout
     assert "Nothing to compute" in cli("plan", *job).stdout
 
 

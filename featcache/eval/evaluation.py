@@ -69,7 +69,14 @@ def evaluate(
 
         options = validated(_CovrSettings, dict(settings or {})).model_dump()
         return evaluate_covr(open_snapshot(store, name), split, **options)
-    root, run = Store.existing(store), Run.at(method)
+    run = Run.at(method)
+    if str(method) != "zero-shot" and not run.record_path.exists():
+        raise InputError(
+            f"{method} has to be trained first: featcache train {method} --store {store} --out RUN"
+            if str(method) in METHODS
+            else unknown("method", str(method), ["zero-shot", "covr-r"]) + " Or a run's folder."
+        )
+    root = Store.existing(store)
     chosen = validated(ZeroShotSettings, nested(settings or {}))
     if epoch not in ("best", "last"):
         raise InputError(unknown("epoch", epoch, ["best", "last"]))
@@ -78,12 +85,6 @@ def evaluate(
         split, selection = _select(inputs, split)
         measures = Gallery(ZeroShotScorer(inputs.data), selection).measure()
         return _evaluation("zero-shot", split, [selection], measures)
-    if not run.record_path.exists():
-        raise InputError(
-            f"{method} has to be trained first: featcache train {method} --store {store} --out RUN"
-            if str(method) in METHODS
-            else f"{method} is neither zero-shot, covr-r nor the folder of a training run."
-        )
     name = name or run.dataset_in(root)
     return _evaluate_run(run, _captioned(root, name), split, epoch, chosen.features, device)
 

@@ -18,6 +18,8 @@ from featcache.features.values import Array
 if TYPE_CHECKING:
     from featcache.features.snapshot import Snapshot
 
+_SMALL_BYTES = 2**22
+
 
 class Loader(IterableDataset[Batch]):
     """Each pass is one epoch, in a new order if it shuffles.
@@ -39,10 +41,10 @@ class Loader(IterableDataset[Batch]):
         drop_last: bool = False,
         damaged: bool = False,
         device: str | torch.device = "cpu",
-        prefetch: int = 2,
+        prefetch: int | None = None,
     ) -> None:
         self._names = [features] if isinstance(features, str) else list(features)
-        if not self._names or batch_size < 1 or prefetch < 0:
+        if not self._names or batch_size < 1 or (prefetch or 0) < 0:
             raise InputError("A loader needs a feature, a batch_size from 1 and a prefetch from 0.")
         self._data, self._damaged, self._device = data, damaged, torch.device(device)
         self._batch_size, self._drop_last, self._prefetch = batch_size, drop_last, prefetch
@@ -106,7 +108,17 @@ class Loader(IterableDataset[Batch]):
         numbers = range(worker.id, len(self), worker.num_workers) if worker else range(len(self))
         size = self._batch_size
         chosen = (order[number * size : (number + 1) * size] for number in numbers)
-        return read_ahead(self._read, chosen, 0 if worker else self._prefetch)
+        return read_ahead(self._read, chosen, 0 if worker else self._depth)
+
+    @property
+    def _depth(self) -> int:
+        """A small batch of fixed values is copied in less time than a thread needs to pass it."""
+        if self._prefetch is not None:
+            return self._prefetch
+        columns = self._reader.columns.values()
+        quick = self._device.type == "cpu" and not any(c.is_ragged or c.is_text for c in columns)
+        small = quick and self._batch_size * sum(c.row_bytes for c in columns) < _SMALL_BYTES
+        return 0 if small else 2
 
     def _read(self, chosen: Array) -> Batch:
         examples = self._examples.take(chosen)

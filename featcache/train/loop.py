@@ -76,8 +76,10 @@ class Trainer:
                 self._save_if_best()
                 if not self._done.epochs:
                     self._end_epoch(None)
+                batches = read_ahead(self._read, self._requests(), 2)
+                stack.callback(batches.close)
                 while self._has_epochs_left:
-                    self._end_epoch(self._train_epoch(show))
+                    self._end_epoch(self._train_epoch(batches, show))
             if self._leads:
                 self._conclude()
         except torch.OutOfMemoryError:
@@ -98,43 +100,45 @@ class Trainer:
         self._stepper = Stepper(self._model, self._group, self._steps)
         self._done = load_checkpoint(self._checkpoint, self._model, self._stepper)
 
-    def _requests(self, epoch: int) -> Iterator[Array]:
-        """The examples of each batch that the epoch still has. A last short batch is dropped."""
-        order = np.random.default_rng([self._settings.seed, epoch]).permutation(len(self._examples))
-        first, size = (epoch - 1) * self._per_epoch, self._batch_size
-        steps = self._done.step - first, min(self._per_epoch, self._steps - first)
-        for number in range(*(each * self._accumulate for each in steps)):
-            yield self._examples[order[number * size : (number + 1) * size]]
+    def _requests(self) -> Iterator[Array]:
+        """The examples of each batch still to come. An epoch drops its last short batch."""
+        size, per_epoch = self._batch_size, self._per_epoch * self._accumulate
+        first, order = self._done.step * self._accumulate, np.zeros(0, np.int64)
+        for number in range(first, self._steps * self._accumulate):
+            before, place = divmod(number, per_epoch)
+            if number == first or not place:
+                random = np.random.default_rng([self._settings.seed, before + 1])
+                order = random.permutation(len(self._examples))
+            yield self._examples[order[place * size : (place + 1) * size]]
 
     def _read(self, examples: Array) -> Batch:
         duplicates = torch.from_numpy(self._duplicates.among(examples)).to(self._group.device)
         own = np.split(examples, self._group.size)[self._group.rank]
         return self._feed.examples(own) | {"duplicates": duplicates}
 
-    def _train_epoch(self, show: Advance) -> float:
+    def _train_epoch(self, batches: Iterator[Batch], show: Advance) -> float:
         """The epoch's mean loss."""
         done, epoch = self._done, len(self._done.epochs)
         last = min(epoch * self._per_epoch, self._steps)
         self._model.train()
-        with contextlib.closing(read_ahead(self._read, self._requests(epoch), 2)) as batches:
-            while done.step < last:
-                show(done.step, self._steps)
-                started = time.perf_counter()
-                taken = [next(batches) for _ in range(self._accumulate)]
-                done.seconds["waiting"] += time.perf_counter() - started
-                terms = self._stepper.step(done.step, taken)
-                figures = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
-                done.seconds["steps"] += time.perf_counter() - started
-                if not all(map(math.isfinite, figures.values())):
-                    raise FeatcacheError(
-                        f"The loss is not finite at step {done.step + 1}. Train with a lower rate, "
-                        "or with mixed_precision=false."
-                    )
-                done.step, done.epoch_loss = done.step + 1, done.epoch_loss + figures["loss"]
-                if self._leads:
-                    rate = self._settings.rate * self._model.rate_factor(done.step - 1, self._steps)
-                    self._logs.add("train", done.step, epoch, figures | {"rate": rate})
-                    self._save_if_due()
+        while done.step < last:
+            show(done.step, self._steps)
+            started = time.perf_counter()
+            taken = [next(batches) for _ in range(self._accumulate)]
+            done.seconds["waiting"] += time.perf_counter() - started
+            terms = self._stepper.step(done.step, taken)
+            figures = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
+            done.seconds["steps"] += time.perf_counter() - started
+            if not all(map(math.isfinite, figures.values())):
+                raise FeatcacheError(
+                    f"The loss is not finite at step {done.step + 1}. Train with a lower rate, "
+                    "or with mixed_precision=false."
+                )
+            done.step, done.epoch_loss = done.step + 1, done.epoch_loss + figures["loss"]
+            if self._leads:
+                rate = self._settings.rate * self._model.rate_factor(done.step - 1, self._steps)
+                self._logs.add("train", done.step, epoch, figures | {"rate": rate})
+                self._save_if_due()
         return round(done.epoch_loss / (last - (epoch - 1) * self._per_epoch), 6)
 
     def _end_epoch(self, loss: float | None) -> None:
