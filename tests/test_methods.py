@@ -195,6 +195,7 @@ def test_evaluation_does_not_depend_on_the_block_size(
     usual = evaluate(tmp_path, training_store, split="all")
     monkeypatch.setattr(find_method("eaglenet"), "scores_at_once", (5, 3))
     monkeypatch.setattr("featcache.eval.measures._KEPT_BYTES", 1)
+    monkeypatch.setattr("featcache.eval.measures._MAPPED_ITEMS", 1)
     monkeypatch.setattr("featcache.methods.eaglenet.head._CPU_TILE", (2, 3))
     assert evaluate(tmp_path, training_store, split="all") == usual
     assert usual.notes == ["10 of these items were in the training data, which flatters the run."]

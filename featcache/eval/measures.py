@@ -20,6 +20,7 @@ from featcache.features.snapshot import Snapshot
 from featcache.features.values import Array
 
 _KEPT_BYTES = 2**28  # of encoded items; a larger gallery is encoded twice
+_MAPPED_ITEMS = 10_000  # the pages of a larger gallery are let go block by block
 
 
 class Scorer(Protocol):
@@ -77,7 +78,12 @@ class Gallery:
         self._block = lru_cache(kept)(lambda number: self._encode(number) if number else first)
 
     def _encode(self, number: int) -> dict[str, Any]:
-        return self.scorer.items(self._selection.items[number * self._size :][: self._size])
+        items, data = self._selection.items, self._selection.inputs.data
+        encoded = self.scorer.items(items[number * self._size :][: self._size])
+        for role in data if len(items) > _MAPPED_ITEMS else ():
+            for segment in data[role].rows.segments:
+                segment.release()
+        return encoded
 
     def against(self, vectors: Array) -> Score:
         def score(texts: slice, items: slice) -> Array:
