@@ -32,11 +32,8 @@ class Column:
     def lengths(self) -> Array:
         """Of each ragged row, and zero where there is none."""
         rows, lengths = self.feature.rows, np.zeros(len(self.present), np.int64)
-        positions = np.flatnonzero(self.present)
-        positions = positions[np.argsort(rows.segment[positions], kind="stable")]
-        numbers, starts = np.unique(rows.segment[positions], return_index=True)
-        for number, members in zip(numbers, np.split(positions, starts[1:]), strict=False):
-            offsets, at = rows.segments[number].array(self.field + OFFSETS), rows.row[members]
+        for segment, members in rows.by_segment(self.present):
+            offsets, at = segment.array(self.field + OFFSETS), rows.row[members]
             lengths[members] = offsets[at + 1] - offsets[at]
         return lengths
 

@@ -1,7 +1,7 @@
 """A feature's commits, merged: which row answers for a fingerprint."""
 
 import mmap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,6 +43,14 @@ class Rows:
     next_generation: Array  # what a new row needs in order to win
     inputs_checksum: Array  # what a new row must record
     segments: Sequence[MappedSegment]
+
+    def by_segment(self, chosen: Array) -> Iterator[tuple[MappedSegment, Array]]:
+        """Each segment with the positions in it of the `chosen` rows, which must have values."""
+        positions = np.flatnonzero(chosen)
+        positions = positions[np.argsort(self.segment[positions], kind="stable")]
+        numbers, starts = np.unique(self.segment[positions], return_index=True)
+        segments = (self.segments[number] for number in numbers.tolist())
+        return zip(segments, np.split(positions, starts[1:]), strict=False)
 
     def where(self, *statuses: Status) -> Array:
         found = np.zeros(len(self.codes), bool)

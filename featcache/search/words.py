@@ -58,13 +58,8 @@ def may_match(query: str, feature: Feature) -> Array:
     wanted, rows = terms(query), feature.rows
     pattern = "|".join(map(re.escape, wanted - _COMMON or wanted))
     found = np.zeros(len(rows.codes), bool)
-    valued = np.flatnonzero(rows.where(*WITH_VALUE))
-    valued = valued[np.argsort(rows.segment[valued], kind="stable")]
-    numbers, starts = np.unique(rows.segment[valued], return_index=True)
-    for number, members in (
-        zip(numbers, np.split(valued, starts[1:]), strict=False) if pattern else ()
-    ):
-        offsets, text = (rows.segments[number].array(n) for n in ("values" + OFFSETS, "values"))
+    for segment, members in rows.by_segment(rows.where(*WITH_VALUE)) if pattern else ():
+        offsets, text = (segment.array(name) for name in ("values" + OFFSETS, "values"))
         texts = pa.LargeStringArray.from_buffers(
             len(offsets) - 1, *map(pa.py_buffer, (offsets, text))
         )
