@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import io
 import itertools
+import os
 import shutil
 import statistics
 import subprocess
@@ -117,6 +118,9 @@ def first_runs(sizes: list[int]) -> None:
     before = None
     for items in sizes:
         shutil.rmtree(job("manifest", items)[1], ignore_errors=True)
+        for folder, _, names in os.walk(make(items)):  # both sizes start from the page cache
+            for name in names:
+                Path(folder, name).read_bytes()
         seconds, peak = measured(extract("manifest", items))
         ratio = f"{seconds / before:.1f}x" if before else ""
         harness.row(f"{items:,}", f"{seconds:.1f} s", ratio, f"{peak / 1e9:.2f} GB")

@@ -1,6 +1,7 @@
 """Taking a stage's results into the store, often enough that a kill loses little."""
 
 import time
+from array import array
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,6 @@ from featcache.features.writer import FeatureWriter, Row
 
 # The wait doubles, so a short run keeps its progress and a long one makes few files.
 FIRST_COMMIT_SECONDS, _LONGEST_WAIT_SECONDS = 2.0, 40.0
-_SEGMENT_BYTES = 256 * 2**20
 
 
 Shape = tuple[np.dtype[Any], tuple[int, ...]]  # of a row, less the axis that may vary
@@ -34,7 +34,7 @@ class Committer:
         self._fingerprints = {key: shard.items.fingerprints(spec.subject) for key, spec in specs}
         self._wait_seconds = FIRST_COMMIT_SECONDS if early else _LONGEST_WAIT_SECONDS
         self._last_commit = time.monotonic()
-        self.written: dict[str, list[int]] = {key: [] for key, _ in specs}  # positions
+        self.written = {key: array("q") for key, _ in specs}  # positions
         self.faults: dict[tuple[str, int], str] = {}  # passing faults, by key and position
         self.shapes = {key: _stored_shape(shard.rows[key]) or shapes.get(key) for key, _ in specs}
         self.seconds = 0.0
@@ -59,18 +59,17 @@ class Committer:
         self.written[key].append(position)
 
     def _flaw(self, key: str, fields: Fields) -> str | None:
-        for array in fields.values():
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
-                return f"are not finite in {array.dtype}. Check the model's weights"
+        for each in fields.values():
+            if each.dtype.kind == "f" and not np.isfinite(each).all():
+                return f"are not finite in {each.dtype}. Check the model's weights"
         values, fixed = fields["values"], self._specs[key].kind == "fixed"
         shape = values.dtype, values.shape if fixed else values.shape[1:]
         usual = self.shapes[key] = self.shapes[key] or shape
         return shape_flaw(self._specs[key], shape, usual)
 
     def commit_if_due(self) -> None:
-        held = max(writer.held_bytes for writer in self._writers.values())
-        waited = time.monotonic() - self._last_commit
-        if held >= _SEGMENT_BYTES or (held and waited >= self._wait_seconds):
+        waited = time.monotonic() - self._last_commit >= self._wait_seconds
+        if any(writer.is_full or (waited and len(writer)) for writer in self._writers.values()):
             self._wait_seconds = min(2 * self._wait_seconds, _LONGEST_WAIT_SECONDS)
             self.commit()
 

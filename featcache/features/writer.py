@@ -21,6 +21,7 @@ from featcache.features.store import Store
 from featcache.features.values import Array, Fields
 
 SEGMENT_BYTES = 256 * 2**20
+_COMMIT_ROWS = 2**16  # a waiting row takes about a kilobyte besides its values
 
 
 class Row(NamedTuple):
@@ -90,13 +91,21 @@ class FeatureWriter:
         self._store, self._spec = store, spec
         self._backend = backend and checked_backend(backend)
         self._rows: list[Row] = []
-        self.held_bytes = 0
+        self._held_bytes = 0
+
+    def __len__(self) -> int:
+        """The rows that wait for a commit."""
+        return len(self._rows)
+
+    @property
+    def is_full(self) -> bool:
+        return self._held_bytes >= SEGMENT_BYTES or len(self._rows) >= _COMMIT_ROWS
 
     def add(self, row: Row) -> None:
         assert row.outcome.status not in NOT_STORED
         assert (row.fields is not None) == (row.outcome.status in WITH_VALUE)
         self._rows.append(row)
-        self.held_bytes += 500 + sum(array.nbytes for array in (row.fields or {}).values())
+        self._held_bytes += sum(array.nbytes for array in (row.fields or {}).values())
 
     def commit(self) -> None:
         if not self._rows:
@@ -108,7 +117,7 @@ class FeatureWriter:
             self._store.add_feature(self._spec)
             segments = [draft.write_segment(arrays)] if arrays else []
             draft.publish(_table(self._rows, draft.id, arrays), segments)
-        self._rows, self.held_bytes = [], 0
+        self._rows, self._held_bytes = [], 0
 
 
 def withdraw(store: Store, key: str, fingerprints: pa.Array, generations: Array) -> None:

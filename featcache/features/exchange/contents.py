@@ -14,7 +14,7 @@ from featcache.features.outcomes import OK, Outcome, Status
 from featcache.features.spec import IMPORTED, FeatureSpec, subject_of
 from featcache.features.store import Store
 from featcache.features.values import Array
-from featcache.features.writer import SEGMENT_BYTES, FeatureWriter, Row
+from featcache.features.writer import FeatureWriter, Row
 from featcache.progress import Advance
 
 _LACKING = Outcome(Status.NO_VALUE, "the imported files had no array for it")
@@ -107,7 +107,7 @@ class Contents:
                 writer.add(
                     Row(fingerprints[at].as_py(), outcome, fields, int(rows.next_generation[at]))
                 )
-            if writer.held_bytes >= SEGMENT_BYTES:
+            if writer.is_full:
                 writer.commit()
         writer.commit()
         return sum(position in self._matched for position in todo)
