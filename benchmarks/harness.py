@@ -77,3 +77,9 @@ def header(*cells: str) -> None:
     print()
     row(*cells)
     print("|" + "---|" * len(cells))
+
+
+def duration(seconds: float) -> str:
+    """To about three digits."""
+    value, unit = (seconds, "s") if seconds >= 1 else (1000 * seconds, "ms")
+    return f"{value:,.{(value < 100) + (value < 10)}f} {unit}"

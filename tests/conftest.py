@@ -24,9 +24,9 @@ DEMO = Path(featcache.__file__).with_name("demo_clips")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """With FEATCACHE_NO_SKIPS set, only a missing GPU or missing weights excuse a test."""
+    """With FEATCACHE_NO_SKIPS set, only missing hardware or weights excuse a test."""
     report = yield
-    excused = item.get_closest_marker("cuda") or item.get_closest_marker("real_weights")
+    excused = any(map(item.get_closest_marker, ("cuda", "hardware", "real_weights")))
     if report.skipped and os.environ.get("FEATCACHE_NO_SKIPS") and not excused:
         report.outcome, report.longrepr = "failed", f"Skipped, which CI forbids: {report.longrepr}"
     return report

@@ -69,7 +69,7 @@ def test_both_towers_match_the_official_code(run, test_data):
 
     samples = (known["input.waveform"] / 32768).astype("f4")
     units, clips, mean = through(audio, [Sound(part, 16000, 0) for part in np.split(samples, 3)])
-    mel = audio.mel([unit.data for unit in units]).numpy()
+    mel = audio._tower.mel([unit.data for unit in units]).numpy()
     assert np.abs(mel - known["expected.audio_mel"][:, 0]).max() < 1e-3
     assert np.abs(clips - known["expected.audio_clips"]).max() / 20 < 1e-4
     assert np.abs(mean - known["expected.audio"]).max() / 20 < 3e-4

@@ -42,8 +42,11 @@ def encoded(tmp_path_factory):
     return {path.name: (path, full_decode(path)) for path in paths}.__getitem__
 
 
-@pytest.mark.parametrize("large", [False, True])
-@pytest.mark.parametrize("name", [name for name in ENCODINGS if name != "raw.h264"])
+@pytest.mark.parametrize(
+    "name, large",
+    [(name, large) for name in ENCODINGS if name != "raw.h264" for large in (False, True)]
+    + [(name, "by its header") for name in ENCODINGS if name.endswith(".mp4")],
+)
 @given(count=st.integers(1, 100), start=st.integers(0, 80), length=st.integers(1, 120))
 def test_sampled_frames_equal_those_of_a_full_decode(encoded, name, large, count, start, length):
     path, every = encoded(name)
@@ -51,6 +54,9 @@ def test_sampled_frames_equal_those_of_a_full_decode(encoded, name, large, count
         if large:  # the path of files too large to hold: seek, and read again
             patch.setattr(scan, "_HOLD_BYTES", 0)
             patch.setattr(sparse, "_SEEK_BEYOND_PACKETS", 5)
+        if large == "by its header":
+            patch.setattr(scan, "_LONG_FRAMES", 0)
+        source._last_scan.clear()
         frames = read_frames(
             path, count, start_seconds=start / 10, end_seconds=(start + length) / 10
         )
@@ -72,6 +78,22 @@ def test_few_frames_of_a_long_video_decode_few_packets(encoded, monkeypatch):
     monkeypatch.setattr(video, "_sequential", None)
     read_frames(encoded("pyramid.mp4")[0], 2)
     assert 2 <= len(packets) <= 2 * 13
+
+
+@pytest.mark.parametrize("encoding", ["pyramid.mp4", "hevc.mp4"])
+def test_a_long_mp4_is_read_by_its_header_unless_it_is_cut(tmp_path, monkeypatch, encoding):
+    path = tmp_path / "a.mp4"
+    write_video(path, 1, FRAMES, *ENCODINGS[encoding], tone(9), muxer={"movflags": "faststart"})
+    frames, sound = read_frames(path), read_audio(path, start_seconds=4)
+    monkeypatch.setattr(scan, "_LONG_FRAMES", 0)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(source, "scan_file", None)
+        assert np.array_equal(read_frames(path).pixels, frames.pixels)
+        assert np.allclose(read_frames(path).times_seconds, frames.times_seconds)
+        assert np.allclose(read_audio(path, start_seconds=4).samples, sound.samples, atol=1e-3)
+    path.write_bytes(path.read_bytes()[:-30])
+    assert read_frames(path).status == "damaged"
 
 
 def test_per_second_sampling_gives_one_frame_a_second_up_to_the_limit(encoded):

@@ -168,9 +168,10 @@ def test_sampling_keeps_the_nucleus_in_proportion():
 
 def test_the_audit_follows_the_written_tokens_in_float32(load):
     def audited(allowed_error):
-        runner = AuditedRunner("qwen", load(BFLOAT16, temperature=1), load, CPU, allowed_error)
+        first = load(BFLOAT16, temperature=1)
+        runner = AuditedRunner("qwen", first, load, CPU, allowed_error)
         runner.encode(items(load(), 3))
-        return runner.fell_back
+        return runner._runner is not first
 
     assert not audited(1e-3)
     assert audited(1e-8)

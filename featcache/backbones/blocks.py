@@ -55,8 +55,8 @@ def attend(
 class Block:
     heads: int
     attention_norm: Norm
-    qkv: Linear
-    attention_out: Linear
+    qkv: Callable[[Tensor], Tensor]
+    attention_out: Callable[[Tensor], Tensor]
     mlp_norm: Norm
     mlp: Mlp
     exact_scores: bool = False
@@ -64,21 +64,29 @@ class Block:
 
     def __call__(self, x: Tensor, causal: bool = False, only: slice = slice(None)) -> Tensor:
         """Updates float32 (batch, tokens, width) in place and returns the tokens `only` of it."""
-        mixed = self.attention(self.attention_norm(x), causal, only)
+        mixed = self.attention(self.project(x), causal, only)
         x = x[:, only]
         x += mixed
-        x += self.mlp(self.mlp_norm(x))
+        x += self.feed_forward(x)
         return x
+
+    def project(self, x: Tensor) -> Tensor:
+        return self.qkv(self.attention_norm(x))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.mlp(self.mlp_norm(x))
 
     def norm_after(self, x: Tensor, only: slice = slice(None)) -> Tensor:
         """As BERT orders it."""
-        x = self.attention_norm(x[:, only] + self.attention(x, False, only))
+        x = self.attention_norm(x[:, only] + self.attention(self.qkv(x), False, only))
         return self.mlp_norm(x.add_(self.mlp(x)))
 
-    def attention(self, x: Tensor, causal: bool, only: slice) -> Tensor:
-        query, key, value = split_heads(self.qkv(x), 3, self.heads)
+    def attention(self, qkv: Tensor, causal: bool = False, only: slice = slice(None)) -> Tensor:
+        query, key, value = split_heads(qkv, 3, self.heads)
         if self.extra is not None:
-            extra = self.extra.to(key).view(2, 1, self.heads, 1, -1).expand(-1, len(x), -1, -1, -1)
+            extra = (
+                self.extra.to(key).view(2, 1, self.heads, 1, -1).expand(-1, len(key), -1, -1, -1)
+            )
             key, value = torch.cat([key, extra[0]], 2), torch.cat([value, extra[1]], 2)
         return self.attention_out(attend(query[:, :, only], key, value, causal, self.exact_scores))
 

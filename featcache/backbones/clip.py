@@ -1,6 +1,7 @@
 """CLIP's two towers. The plain ViT family runs on our layers; the rest run in open_clip."""
 
 import importlib.util
+import math
 import runpy
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -13,8 +14,18 @@ from torch import Tensor
 from featcache.backbones.blocks import Block, by_length
 from featcache.backbones.clip_files import is_plain
 from featcache.backbones.compute import Compute
-from featcache.backbones.layers import Linear, Mlp, Norm, PixelLinear, constant, rows_of
+from featcache.backbones.integer_blocks import in_integers
+from featcache.backbones.layers import (
+    Linear,
+    Mlp,
+    Norm,
+    constant,
+    fine_linear,
+    pixel_linear,
+    rows_of,
+)
 from featcache.backbones.resize import Resize
+from featcache.backbones.samples import sample_pictures
 from featcache.backbones.weights import Weights
 from featcache.features.spec import Checkpoint
 from featcache.features.values import Fields
@@ -85,21 +96,23 @@ def normaliser(config: dict[str, Any], device: torch.device) -> Callable[[Tensor
 
 
 def _blocks(
-    weights: Weights, layers: int, heads: int, quick: bool, compute: Compute
+    weights: Weights, layers: int, heads: int, quick: bool, compute: Compute, fine: int = 0
 ) -> list[Block]:
+    """The later blocks magnify what the early ones round, in their attention most of all. That of
+    the first `fine` keeps more digits."""
     return [
         Block(
             heads,
             Norm(block.under("ln_1"), compute),
-            Linear(block["attn.in_proj_weight"], block["attn.in_proj_bias"], compute),
-            Linear.of(block.under("attn.out_proj"), compute),
+            linear(block["attn.in_proj_weight"], block["attn.in_proj_bias"], compute),
+            linear(block["attn.out_proj.weight"], block["attn.out_proj.bias"], compute),
             Norm(block.under("ln_2"), compute),
             Mlp(block.under("mlp.c_fc"), block.under("mlp.c_proj"), compute, quick),
-            # The later layers magnify what the early ones round, attention scores most of all.
-            exact_scores=number < layers // 2,
+            exact_scores=number < layers // 4 and not compute.coarse,
         )
         for number in range(layers)
         for block in [weights.under(f"transformer.resblocks.{number}")]
+        for linear in [fine_linear if number < fine else Linear]
     ]
 
 
@@ -113,14 +126,18 @@ class VisionTransformer:
         # takes the worst frames below a cosine of 0.999, so it keeps its precision.
         mean, std = (torch.tensor(config["preprocess_cfg"][name]) for name in ("mean", "std"))
         bias = (kernel * ((128 / 255 - mean) / std)).sum((1, 2, 3))
-        self._embed = PixelLinear((kernel / (255 * std)).flatten(1), bias, compute)
+        self._embed = pixel_linear((kernel / (255 * std)).flatten(1), bias, compute)
         positions = weights["positional_embedding"].float()
         self._class_token = constant(weights["class_embedding"] + positions[0], compute)
         self._positions = constant(positions[1:], compute)
         self._first_norm = Norm(weights.under("ln_pre"), compute)
         heads = len(kernel) // vision.get("head_width", 64)
-        quick = config["model_cfg"]["quick_gelu"]
-        self._blocks = _blocks(weights, vision.get("layers", 12), heads, quick, compute)
+        quick, layers = config["model_cfg"]["quick_gelu"], vision.get("layers", 12)
+        fine = 0 if compute.coarse else min(2, math.ceil(layers / 6))
+        self._blocks = _blocks(weights, layers, heads, quick, compute, fine)
+        if compute.integers:
+            sample = self._tokens(self.embed(sample_pictures(self.resize, len(positions))))
+            self._blocks = in_integers(self._blocks, sample, compute)
         self._last_norm = Norm(weights.under("ln_post"), compute)
         self._project = Linear(weights["proj"].T, None, compute.in_float32)
 
@@ -134,9 +151,12 @@ class VisionTransformer:
     def blank(self) -> Tensor:
         return self._positions[None]
 
+    def _tokens(self, embedded: Tensor) -> Tensor:
+        first = self._class_token.expand(len(embedded), 1, -1)
+        return self._first_norm(torch.cat([first, embedded], dim=1))
+
     def run(self, embedded: Tensor, block: int | None = None) -> list[Fields]:
-        x = torch.cat([self._class_token.expand(len(embedded), 1, -1), embedded], dim=1)
-        x, arrays = self._first_norm(x), {}
+        x, arrays = self._tokens(embedded), {}
         for number, layer in enumerate(self._blocks):
             if number == block:
                 arrays["tokens"] = x.clone()

@@ -17,14 +17,16 @@ class Compute:
     # Otherwise weights stay in their mapped file and are fetched at each use: slow, but it loads
     # at once and holds no memory, which suits a float32 check or a single query.
     resident: bool = True
+    integers: bool = False  # a network that can also runs its later blocks in int8
+    coarse: bool = False  # it may take the errors that the class `fast` allows
 
     @property
     def reference(self) -> "Compute":
-        return replace(self, dtype=torch.float32, resident=False)
+        return Compute(self.device, resident=False)
 
     @property
     def exact(self) -> "Compute":
-        return replace(self, dtype=torch.float32, resident=True)
+        return Compute(self.device)
 
     @property
     def in_float32(self) -> "Compute":
@@ -36,10 +38,10 @@ class Compute:
             return replace(self, dtype=torch.float16, resident=True)
         if torch.backends.cpu.get_cpu_capability() == "AVX512" and _has_native_bfloat16():
             return replace(self, dtype=torch.bfloat16, resident=True)
-        return self.exact
+        return replace(self, dtype=torch.float32, resident=True)
 
     def __str__(self) -> str:
-        return f"{str(self.dtype).removeprefix('torch.')} on {self.device}"
+        return "int8" if self.integers else str(self.dtype).removeprefix("torch.")
 
 
 def choose_device(name: str) -> torch.device:

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from featcache.backbones.blocks import Block
 from featcache.backbones.compute import Compute
+from featcache.backbones.filterbanks import KaldiFilterbank
+from featcache.backbones.integer_blocks import in_integers
 from featcache.backbones.layers import Linear, Mlp, Norm, Patches, constant
+from featcache.backbones.resize import Resize
+from featcache.backbones.samples import sample_pictures, sample_sound
 from featcache.backbones.weights import Weights
 from featcache.errors import InputError
 from featcache.features.spec import Checkpoint
@@ -22,6 +27,8 @@ _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27
 
 class _Tower:
     """Only its own tensors are ever read from the file."""
+
+    _length = 1.0  # of its vectors
 
     def __init__(self, checkpoint: Checkpoint, name: str, compute: Compute) -> None:
         weights, config = Weights.of(checkpoint), checkpoint.config[name]
@@ -59,37 +66,52 @@ class _Tower:
         for key in sorted(weights.tensors.keys() - weights.read):
             if key.startswith("modality_") and key.split(".")[1] == name:
                 raise InputError(f"{checkpoint.name} has {key}, which ImageBind does not.")
+        if compute.integers:
+            self._blocks = in_integers(self._blocks, self._tokens(self._sample(compute)), compute)
 
     def _read_own(self, weights: Weights, compute: Compute) -> None:
         raise NotImplementedError
 
-    def _unit_vectors(self, tokens: Tensor) -> Tensor:
-        x = torch.cat([self._class_token.expand(len(tokens), -1, -1), tokens], 1)
-        x = self._first_norm(x.add_(self._positions))
+    def _sample(self, compute: Compute) -> Tensor:
+        raise NotImplementedError
+
+    def _embed(self, inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _tokens(self, inputs: Tensor) -> Tensor:
+        x = torch.cat([self._class_token.expand(len(inputs), -1, -1), self._embed(inputs)], 1)
+        return self._first_norm(x.add_(self._positions))
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        x = self._tokens(inputs)
         for block in self._blocks:
             x = block(x, only=slice(1 if block is self._blocks[-1] else None))
-        return F.normalize(self._project(self._last_norm(x[:, 0])), dim=-1)
+        return F.normalize(self._project(self._last_norm(x[:, 0])), dim=-1) * self._length
 
 
 class VisionTower(_Tower):
+    """(views, frames, 224, 224, 3) from 0 to 255, to unit vectors. A still has one frame."""
+
     def __init__(self, checkpoint: Checkpoint, compute: Compute) -> None:
         super().__init__(checkpoint, "vision", compute)
 
     def _read_own(self, weights: Weights, compute: Compute) -> None:
         kernel = weights["modality_preprocessors.vision.rgbt_stem.proj.1.weight"]
-        self._embed = Linear(kernel.permute(0, 2, 3, 4, 1).flatten(1), None, compute.in_float32)
+        self._patches = Linear(kernel.permute(0, 2, 3, 4, 1).flatten(1), None, compute.in_float32)
         norm = weights.under("modality_trunks.vision.pre_transformer_layer.0")
         self._first_norm = Norm(norm, compute, _EPS)
         self._mean, self._std = (
             torch.tensor(each, device=compute.device) for each in (_MEAN, _STD)
         )
 
-    def __call__(self, views: Tensor) -> Tensor:
-        """(views, frames, 224, 224, 3) from 0 to 255, to unit vectors. A still has one frame."""
-        x = ((views / 255 - self._mean) / self._std).expand(-1, 2, -1, -1, -1)
+    def _sample(self, compute: Compute) -> Tensor:
+        return sample_pictures(Resize(SIDE, SIDE), self._positions.shape[1])[:, None]
+
+    def _embed(self, inputs: Tensor) -> Tensor:
+        x = ((inputs / 255 - self._mean) / self._std).expand(-1, 2, -1, -1, -1)
         grid = x.reshape(len(x), 2, SIDE // _PATCH, _PATCH, SIDE // _PATCH, 3 * _PATCH)
         patches = grid.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
-        return self._unit_vectors(self._embed(patches))
+        return self._patches(patches)
 
 
 def three_crops(pixels: Array) -> Tensor:
@@ -103,6 +125,8 @@ def three_crops(pixels: Array) -> Tensor:
 
 
 class AudioTower(_Tower):
+    """What `mel` gives, (clips, 128, 204), to vectors of length 20."""
+
     def __init__(self, checkpoint: Checkpoint, compute: Compute) -> None:
         super().__init__(checkpoint, "audio", compute)
 
@@ -111,8 +135,11 @@ class AudioTower(_Tower):
         self._patches = Patches(stem.under("proj"), (10, 10), compute)
         self._patch_norm = Norm(stem.under("norm_layer"), compute)
         scale = weights["modality_postprocessors.audio.1.log_logit_scale"]
-        self._scale = min(math.exp(scale.item()), _MAX_SCALE)
+        self.mel = KaldiFilterbank(128, 204, -4.268, 9.138, compute)
+        self._length = min(math.exp(scale.item()), _MAX_SCALE)
 
-    def __call__(self, mel: Tensor) -> Tensor:
-        """(clips, 128, 204) to vectors of length 20."""
-        return self._unit_vectors(self._patch_norm(self._patches(mel))) * self._scale
+    def _sample(self, compute: Compute) -> Tensor:
+        return self.mel(np.array_split(sample_sound(), 5))
+
+    def _embed(self, inputs: Tensor) -> Tensor:
+        return self._patch_norm(self._patches(inputs))

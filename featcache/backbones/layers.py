@@ -1,6 +1,7 @@
 """The layers that our networks share, for inference only."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import torch
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from featcache.backbones.compute import Compute
+from featcache.backbones.integers import HAS_ONEDNN, BytePixels, FineLinear, multiplies_bytes
 from featcache.backbones.weights import Weights
 from featcache.features.values import Fields
 
@@ -15,11 +17,6 @@ Activation = Literal["none", "gelu", "swish"]
 
 _ACTIVATIONS = {"none": lambda x: x, "gelu": F.gelu, "swish": F.silu}
 _QUICK_GELU = 1.702  # QuickGELU(x) = swish(1.702 x) / 1.702
-_LOW_DIGIT = 254  # a remainder of at most a half becomes at most 127
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
-    "AVX2",
-    "AVX512",
-)
 
 
 def constant(tensor: Tensor, compute: Compute) -> Tensor:
@@ -44,8 +41,8 @@ class Linear:
         activation: Activation = "none",
         scale: float = 1.0,
     ) -> None:
-        self._compute, self._activation, self._scale = compute, activation, scale
-        self._packed = compute.resident and compute.device.type == "cpu" and _HAS_ONEDNN
+        self.dtype, self.activation, self._scale = compute.dtype, activation, scale
+        self._packed = compute.resident and compute.device.type == "cpu" and HAS_ONEDNN
         if compute.resident:
             if scale != 1:
                 weight, bias = (
@@ -68,46 +65,42 @@ class Linear:
     def of(cls, weights: Weights, compute: Compute) -> "Linear":
         return cls(weights["weight"], weights["bias"], compute)
 
+    def unpacked(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias of a packed one, in float32."""
+        assert self._packed and self._bias is not None
+        return self._weight.to_dense().float(), self._bias
+
     def __call__(self, x: Tensor) -> Tensor:
-        x = x.to(self._compute.dtype)
+        x = x.to(self.dtype)
         if self._packed and x.numel() == x.shape[-1]:  # oneDNN sums a lone row in another order
             return self(torch.stack([x, x]))[0]
         if self._packed:
             fused: Tensor = torch.ops.mkldnn._linear_pointwise(
-                x, self._weight, self._bias, self._activation, [], "none"
+                x, self._weight, self._bias, self.activation, [], "none"
             )
             return fused
         x = F.linear(x, self._weight.to(x), None if self._bias is None else self._bias.to(x))
-        activated: Tensor = _ACTIVATIONS[self._activation](
+        activated: Tensor = _ACTIVATIONS[self.activation](
             x if self._scale == 1 else x * self._scale
         )
         return activated
 
 
-class PixelLinear:
-    """(pixels - 128) @ weight.T + bias, from uint8, to the precision of float32 products.
+def pixel_linear(weight: Tensor, bias: Tensor, compute: Compute) -> Callable[[Tensor], Tensor]:
+    """(pixels - 128) @ weight.T + bias, from uint8, to the precision of float32 products."""
+    if compute.dtype == torch.bfloat16 and multiplies_bytes(compute.device):
+        return BytePixels(weight, bias)
+    linear = Linear(weight, bias, compute.in_float32)
+    return lambda pixels: linear(pixels.float().sub_(128))
 
-    Where products are otherwise in bfloat16, each weight is split into two int8 digits. Pixels
-    are exact in int8, so two integer products do the work of one in float32 in half the time.
-    """
 
-    def __init__(self, weight: Tensor, bias: Tensor, compute: Compute) -> None:
-        self._linear = None
-        if compute.dtype != torch.bfloat16:
-            self._linear = Linear(weight, bias, compute.in_float32)
-            return
-        self._step, self._bias = weight.abs().amax(1).clamp(min=1e-30) / 127, bias
-        scaled = weight / self._step[:, None]
-        digits = scaled.round(), ((scaled - scaled.round()) * _LOW_DIGIT).round()
-        self._digits = torch.cat(digits).to(torch.int8).T
-
-    def __call__(self, pixels: Tensor) -> Tensor:
-        if self._linear is not None:
-            return self._linear(pixels.float().sub_(128))
-        centred = (pixels.flatten(0, -2) ^ 128).view(torch.int8)
-        high, low = torch._int_mm(centred, self._digits).float().chunk(2, dim=1)
-        product = high.add(low, alpha=1 / _LOW_DIGIT).mul_(self._step).add_(self._bias)
-        return product.view(*pixels.shape[:-1], -1)
+def fine_linear(weight: Tensor, bias: Tensor, compute: Compute) -> Callable[[Tensor], Tensor]:
+    """For a product that bfloat16 is too coarse for."""
+    if compute.dtype != torch.bfloat16:
+        return Linear(weight, bias, compute)
+    if multiplies_bytes(compute.device):
+        return FineLinear(weight, bias)
+    return Linear(weight, bias, compute.in_float32)
 
 
 class Norm:
@@ -118,6 +111,12 @@ class Norm:
     def __call__(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, self._weight.shape, self._weight, self._bias, self._eps)
 
+    def rescaled(self, centre: Tensor, step: Tensor) -> "Norm":
+        """Gives (this - centre) / step."""
+        norm = copy.copy(self)
+        norm._weight, norm._bias = self._weight / step, (self._bias - centre) / step
+        return norm
+
 
 class Mlp:
     def __init__(
@@ -125,13 +124,13 @@ class Mlp:
     ) -> None:
         # QuickGELU's constants are folded into the weights, which leaves a fused swish.
         scale = _QUICK_GELU if quick_gelu else 1.0
-        self._up = Linear(
+        self.up = Linear(
             up["weight"], up["bias"], compute, "swish" if quick_gelu else "gelu", scale
         )
-        self._down = Linear(down["weight"], down["bias"].float() * scale, compute, scale=1 / scale)
+        self.down = Linear(down["weight"], down["bias"].float() * scale, compute, scale=1 / scale)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._down(self._up(x))
+        return self.down(self.up(x))
 
 
 class Patches:

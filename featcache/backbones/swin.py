@@ -53,13 +53,13 @@ class _WindowBlock:
             part.to(torch.float32, memory_format=torch.contiguous_format).reshape(
                 -1, kinds, size, part.shape[-1]
             )
-            for part in split_heads(block.qkv(block.attention_norm(windows)), 3, block.heads)
+            for part in split_heads(block.project(windows), 3, block.heads)
         )
         mixed = F.scaled_dot_product_attention(query, key, value, self._bias)
         windows += block.attention_out(
             mixed.reshape(len(windows), block.heads, size, -1).transpose(1, 2).flatten(2)
         )
-        x += block.mlp(block.mlp_norm(x))
+        x += block.feed_forward(x)
         return x
 
 

@@ -158,7 +158,7 @@ class Whisper:
         for (block, cross), audio, text in zip(
             self._layers, memory.audio, memory.text, strict=True
         ):
-            qkv = block.qkv(block.attention_norm(x)).to(text.dtype)
+            qkv = block.project(x).to(text.dtype)
             query, text[0, :, :, at : at + 1], text[1, :, :, at : at + 1] = split_heads(
                 qkv, 3, self._heads
             )
@@ -167,5 +167,5 @@ class Whisper:
             )
             (query,) = split_heads(cross.query(cross.norm(x)), 1, self._heads)
             x += cross.out(attend(query, audio[0], audio[1]))
-            x += block.mlp(block.mlp_norm(x))
+            x += block.feed_forward(x)
         return self._logits(self._last_norm(x[:, 0])).float()

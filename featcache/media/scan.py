@@ -5,6 +5,7 @@ import re
 import struct
 from array import array
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 import av
@@ -27,6 +28,7 @@ NO_STAMP = np.iinfo(np.int64).min
 PACKET = np.dtype([(name, np.int64) for name in ("pts", "duration", "size", "key", "hidden")])
 Packets = dict[StreamKind, list["av.Packet[Any]"]]
 
+_LONG_FRAMES = 2000
 # A small file's packets are kept, so that it is demuxed only once.
 _HOLD_BYTES, _HOLD_PACKETS = 32 * 2**20, 20_000
 
@@ -39,11 +41,39 @@ class Scan:
     damage: str = ""
     intact_seconds: float = 0.0  # how far every stream runs before the first sign of damage
     irregular: bool = False  # the video must be decoded from its start
+    even: range | None = None  # the frames' stamps, if the header stands in for the packets
 
     def for_span(self, span: Span) -> "Scan":
         """Damage that comes well after a span is nothing to it."""
         spared = span.end is not None and span.end + SPAN_MARGIN_SECONDS < self.intact_seconds
         return replace(self, damage="") if spared else self
+
+
+def scan_header(file: MediaBytes, container: av.container.InputContainer) -> Scan | None:
+    """For a long, whole MP4 of constant frame rate. Going through an hour's packets takes twice as
+    long as decoding twelve frames."""
+    video, audio = choose_stream(container, "video"), choose_stream(container, "audio")
+    if video is None or video.frames < _LONG_FRAMES or "mp4" not in container.format.name:
+        return None
+    streams, entries = [video, *filter(None, [audio])], video.index_entries
+    counted = len(entries) == video.frames and all(len(each.index_entries) for each in streams)
+    if not counted or None in (video.start_time, *(each.duration for each in streams)):
+        return None
+    lasts = (each.index_entries[len(each.index_entries) - 1] for each in streams)
+    if max(last.pos + last.size for last in lasts) > os.fstat(file.fileno()).st_size:
+        return None
+    step, rest = divmod(video.duration, video.frames)
+    if rest or not step or not entries[0].is_keyframe or entries[0].is_discard:
+        return None
+    if (np.diff(np.fromiter(map(attrgetter("timestamp"), entries), np.int64)) != step).any():
+        return None
+    lengths = [float(each.duration * each.time_base) for each in streams]
+    check_length(max(lengths))
+    return Scan(
+        audio_seconds=sum(lengths[1:]),
+        kinds={each.type for each in streams},
+        even=range(video.start_time, video.start_time + video.duration, step),
+    )
 
 
 def scan_file(

@@ -19,7 +19,7 @@ from featcache.media.container import (
     open_container,
 )
 from featcache.media.requests import Request
-from featcache.media.scan import Packets, Scan, scan_file
+from featcache.media.scan import Packets, Scan, scan_file, scan_header
 
 # The scan of the last large file, because its spans tend to be asked for one after another.
 _last_scan: dict[tuple[str, Signature], Scan] = {}
@@ -33,17 +33,38 @@ class Source:
         self._container = open_container(file)
         self._held: Packets | None = None
         self._used: set[StreamKind] = set()
+        self._spent = False  # the container's packets have been read, and not held
         self.format = self._container.format.name
         self.allows_jumps = allows_jumps(self._container)
-        identity = (request.path, signature(os.fstat(file.fileno())))
-        scan = _last_scan.get(identity)
-        if scan is None:
-            scan, self._held = scan_file(file, self._container)
-            file.check_reads()
-            _last_scan.clear()
-            if self._held is None:
-                _last_scan[identity] = scan
-        self.scan = scan.for_span(request.span)
+        self._identity, self._span = (
+            (request.path, signature(os.fstat(file.fileno()))),
+            request.span,
+        )
+        if scan := _last_scan.get(self._identity) or scan_header(file, self._container):
+            self._take(scan)
+        else:
+            self._scan_packets()
+
+    def _take(self, scan: Scan) -> None:
+        self._file.check_reads()
+        _last_scan.clear()
+        if self._held is None:
+            _last_scan[self._identity] = scan
+        self.scan = scan.for_span(self._span)
+
+    def _scan_packets(self) -> None:
+        scan, self._held = scan_file(self._file, self._container)
+        self._spent = self._held is None
+        self._take(scan)
+
+    def distrust_header(self) -> None:
+        self._reopen()
+        self._scan_packets()
+
+    def _reopen(self) -> None:
+        self._container.close()
+        self._container = open_container(self._file)
+        self._used.clear()
 
     def close(self) -> None:
         self._container.close()
@@ -53,11 +74,10 @@ class Source:
         return choose_stream(self._container, kind)
 
     def start_pass(self, kind: StreamKind, threads: int = 1) -> "Pass":
-        if self._held is None or kind in self._used:
-            self._container.close()
-            self._container = open_container(self._file)
-            self._used.clear()
+        if self._spent or kind in self._used:
+            self._reopen()
         self._used.add(kind)
+        self._spent = self._held is None
         held = None if self._held is None else self._held[kind]
         return Pass(self.stream(kind), held, threads, self.on_progress)
 

@@ -1,7 +1,7 @@
 """Decoding only what the wanted frames depend on, planned from the packet index."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import av
@@ -14,7 +14,7 @@ from featcache.media.source import Pass, Source
 
 # Their decoders can skip the frames that no other frame refers to.
 _SKIPPING = {"h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4"}
-_PLANNABLE = _SKIPPING | {"av1", "vp8", "vp9", "prores", "mjpeg", "dnxhd", "dvvideo"}
+PLANNABLE = _SKIPPING | {"av1", "vp8", "vp9", "prores", "mjpeg", "dnxhd", "dvvideo"}
 _SEEK_BEYOND_PACKETS = 200
 JUMP_SECONDS = 10  # in a broadcast format, a longer gap is a restart of the clock
 
@@ -42,7 +42,7 @@ class FrameIndex:
         codec = stream.codec_context.codec.canonical_name
         # AVI and ASF store no display times, so FFmpeg only guesses those of reordered frames.
         guessed = source.format in ("avi", "asf") and stream.codec_context.has_b_frames
-        if source.scan.damage or source.scan.irregular or guessed or codec not in _PLANNABLE:
+        if source.scan.damage or source.scan.irregular or guessed or codec not in PLANNABLE:
             return False
         if (pts == NO_STAMP).any() or len(np.unique(pts)) < len(pts):
             return False
@@ -54,18 +54,9 @@ class FrameIndex:
 
     def decode(self, video: Pass, numbers: list[int]) -> Iterator[av.VideoFrame]:
         """The frames with these ascending numbers."""
-        wanted = self._order[numbers]
-        wanted_pts = set(self._packets["pts"][wanted].tolist())
-        expected = iter(sorted(wanted_pts))
-        reader = _IndexedReader(video, self._packets)
-        for first, last in self._runs(wanted):
-            for frame in self._decode_run(video, reader.read(first, last), wanted_pts):
-                if frame.pts in wanted_pts:
-                    if frame.pts != next(expected, None):
-                        raise PlanError
-                    yield frame
-        if next(expected, None) is not None:
-            raise PlanError
+        wanted, reader = self._order[numbers], _IndexedReader(video, self._packets)
+        runs = itertools.starmap(reader.read, self._runs(wanted))
+        return decode_runs(video, runs, set(self._packets["pts"][wanted].tolist()))
 
     def _runs(self, wanted: NDArray[np.intp]) -> list[tuple[int, int]]:
         """The stretches of packets to decode, each starting at a keyframe."""
@@ -84,26 +75,42 @@ class FrameIndex:
                 runs.append((first, last))
         return runs
 
-    def _decode_run(
-        self, video: Pass, packets: Iterator["av.Packet[Any]"], wanted_pts: set[int]
-    ) -> Iterator[av.VideoFrame]:
-        skipping = video.decoder.codec.canonical_name in _SKIPPING
-        key = next(packets)
-        key_pts, latest = key.pts, None
-        for packet in itertools.chain([key], packets, [None]):
-            if skipping and packet is not None:
-                needed = packet is key or packet.pts in wanted_pts
-                video.decoder.skip_frame = "DEFAULT" if needed else "NONREF"
-            for frame in video.decode(packet):
-                false_key = frame.pts == key_pts and frame.pict_type != av.video.frame.PictureType.I
-                if false_key or frame.pts is None or (latest is not None and frame.pts <= latest):
+
+def decode_runs(
+    video: Pass, runs: Iterable[Iterator["av.Packet[Any]"]], wanted_pts: set[int]
+) -> Iterator[av.VideoFrame]:
+    """Each run starts at a keyframe."""
+    expected = iter(sorted(wanted_pts))
+    for packets in runs:
+        for frame in _decode_run(video, packets, wanted_pts):
+            if frame.pts in wanted_pts:
+                if frame.pts != next(expected, None):
                     raise PlanError
-                latest = frame.pts
-                if not video.damage:
-                    yield frame
-            if video.damage:
+                yield frame
+    if next(expected, None) is not None:
+        raise PlanError
+
+
+def _decode_run(
+    video: Pass, packets: Iterator["av.Packet[Any]"], wanted_pts: set[int]
+) -> Iterator[av.VideoFrame]:
+    skipping = video.decoder.codec.canonical_name in _SKIPPING
+    key = next(packets)
+    key_pts, latest = key.pts, None
+    for packet in itertools.chain([key], packets, [None]):
+        if skipping and packet is not None:
+            needed = packet is key or packet.pts in wanted_pts
+            video.decoder.skip_frame = "DEFAULT" if needed else "NONREF"
+        for frame in video.decode(packet):
+            false_key = frame.pts == key_pts and frame.pict_type != av.video.frame.PictureType.I
+            if false_key or frame.pts is None or (latest is not None and frame.pts <= latest):
                 raise PlanError
-        video.decoder.flush_buffers()
+            latest = frame.pts
+            if not video.damage:
+                yield frame
+        if video.damage:
+            raise PlanError
+    video.decoder.flush_buffers()
 
 
 class _IndexedReader:

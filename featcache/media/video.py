@@ -9,6 +9,7 @@ import numpy as np
 
 from featcache.features.outcomes import OK, Outcome, Status
 from featcache.media.container import logged_errors
+from featcache.media.even import EvenIndex
 from featcache.media.limits import check_frame
 from featcache.media.pictures import Display
 from featcache.media.requests import Frame, Request, Restart
@@ -21,6 +22,8 @@ from featcache.media.sparse import FrameIndex, PlanError
 
 def first_frame_pts(source: Source) -> int | None:
     """The stamp of the first frame that a player shows; None if there is none, or it has none."""
+    if source.scan.even:
+        return source.scan.even.start
     packets = source.scan.video_packets
     shown = packets["pts"][packets["hidden"] == 0]
     if len(shown) and packets["key"][0] and NO_STAMP < packets["pts"][0] == packets["pts"].min():
@@ -35,16 +38,24 @@ def video_pieces(
 ) -> Generator[Frame | Restart, None, Outcome]:
     decoder = source.stream("video").codec_context
     check_frame(decoder.width, decoder.height)
+    if source.scan.even:
+        try:
+            return (yield from _planned(source, request, EvenIndex(source)))
+        except PlanError:
+            yield Restart()
+        source.distrust_header()
+        first_pts = first_frame_pts(source)
     if first_pts is not None and FrameIndex.fits(source):
         try:
-            return (yield from _planned(source, request, first_pts))
+            return (yield from _planned(source, request, FrameIndex(source, first_pts)))
         except PlanError:
             yield Restart()
     return (yield from _sequential(source, request))
 
 
-def _planned(source: Source, request: Request, first_pts: int) -> Generator[Frame, None, Outcome]:
-    index = FrameIndex(source, first_pts)
+def _planned(
+    source: Source, request: Request, index: EvenIndex | FrameIndex
+) -> Generator[Frame, None, Outcome]:
     picks = pick_frames(index.timeline, request.samplings, request.span)
     if not picks:
         return _past_the_end(index.timeline)

@@ -80,6 +80,9 @@ class Ast(Teacher[AstSettings]):
         flops = transformer_flops(tokens, config["num_hidden_layers"], width)
         return Cost(2 * width * vectors[self.settings.output], windows * flops)
 
+    def takes_integers(self, checkpoint: Checkpoint) -> bool:
+        return True
+
     def load(self, checkpoint: Checkpoint, compute: "Compute") -> Runner:
         return _AstRunner(checkpoint, compute, self.settings)
 
@@ -103,7 +106,7 @@ class _AstRunner(Runner):
         if self._whole:
             mean, std = _SAVE_MEAN, _SAVE_STD
         self._mel = KaldiFilterbank(config["num_mel_bins"], _FRAMES, mean, 2 * std, compute)
-        self._model = SpectrogramTransformer(checkpoint, compute)
+        self._model = SpectrogramTransformer(checkpoint, compute, self._mel)
         self.batch_size = 1 if compute.device.type == "cpu" else 32
 
     def splitter(self) -> Splitter:

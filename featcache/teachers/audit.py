@@ -42,13 +42,15 @@ class AuditedRunner(Runner):
         load: Callable[[Compute], Runner],
         compute: Compute,
         allowed_error: float,
+        finer: Sequence[Compute] = (),
     ) -> None:
+        """The `finer` paths are tried in turn, and then float32."""
         self._name, self._runner, self._allowed_error = name, runner, allowed_error
         self._load, self._compute = load, compute
         self._lock = threading.Lock()
-        self._owed = runner.audited_units or int(np.clip(2 * runner.batch_size, *_FIRST_UNITS))
-        self._since_audit = 0
-        self.fell_back = False
+        usual = int(np.clip(2 * runner.batch_size, *_FIRST_UNITS))
+        self._owed = self._first_units = runner.audited_units or usual
+        self._since_audit, self._finer = 0, [*finer, compute.exact]
         self.batch_size, self.one_lane = runner.batch_size, runner.one_lane
 
     def splitter(self) -> Splitter:
@@ -58,17 +60,16 @@ class AuditedRunner(Runner):
         return self._runner.combine(outputs, notes)
 
     def encode(self, batch: Sequence[Any]) -> Sequence[Any]:
-        if not self.fell_back:
-            outputs = self._runner.encode(batch)
+        while self._finer:
+            outputs = (runner := self._runner).encode(batch)
             # Another lane's audit may have failed meanwhile.
-            if self._passes(batch, outputs) and not self.fell_back:
+            if self._passes(batch, outputs) and runner is self._runner:
                 return outputs
             with self._lock:
-                if not self.fell_back:
-                    self._runner, self.fell_back = self._load(self._compute.exact), True
-                    _log.warning(
-                        "%s: reduced precision missed its class; using float32.", self._name
-                    )
+                if runner is self._runner and self._finer:
+                    self._runner, self._owed = self._load(self._finer[0]), self._first_units
+                    message = "%s: reduced precision missed its class; using %s."
+                    _log.warning(message, self._name, self._finer.pop(0))
         return self._runner.encode(batch)
 
     def _passes(self, batch: Sequence[Any], outputs: Sequence[Any]) -> bool:

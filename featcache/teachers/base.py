@@ -187,6 +187,10 @@ class Teacher(ABC, Generic[S]):
     def assurance(self, checkpoint: Checkpoint, device_type: str) -> Assurance:
         return "audited"
 
+    def takes_integers(self, checkpoint: Checkpoint) -> bool:
+        """Whether its network heeds `Compute.integers`."""
+        return False
+
     @abstractmethod
     def cost(self, checkpoint: Checkpoint, audio_seconds: float) -> Cost: ...
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
+from featcache.backbones.clip_files import is_plain
 from featcache.features.pooling import POOLED, pooled_field
 from featcache.features.spec import Checkpoint, Kind
 from featcache.features.values import Array, Fields, in_float16
@@ -46,6 +47,9 @@ class Clip(ClipTeacher[ClipSettings]):
         numbers = model["embed_dim"] + (self.settings.block is not None) * tokens * width
         stored = frames * (2 * numbers + 8) + 4 * model["embed_dim"]
         return Cost(stored, frames * transformer_flops(tokens, layers, width))
+
+    def takes_integers(self, checkpoint: Checkpoint) -> bool:
+        return is_plain(checkpoint.config)
 
     def load(self, checkpoint: Checkpoint, compute: "Compute") -> Runner:
         frame_flops = self.cost(checkpoint, 0).flops / self.settings.num_frames

@@ -69,6 +69,9 @@ class _ImageBind(Teacher[S]):
     def checkpoint(self, resolver: Resolver) -> Checkpoint:
         return resolver.resolve("imagebind", self.settings.model, locate_imagebind)
 
+    def takes_integers(self, checkpoint: Checkpoint) -> bool:
+        return True
+
     def _shape(self, checkpoint: Checkpoint) -> tuple[int, int]:
         return checkpoint.config[self.tower]["layers"], checkpoint.config[self.tower]["width"]
 
@@ -191,10 +194,8 @@ def _spaced_clips(track: sound.Track) -> Iterator[Unit]:
 
 class _AudioRunner(_Averaging):
     def __init__(self, checkpoint: Checkpoint, compute: "Compute") -> None:
-        from featcache.backbones.filterbanks import KaldiFilterbank
         from featcache.backbones.imagebind import AudioTower
 
-        self.mel = KaldiFilterbank(128, 204, -4.268, 9.138, compute)
         self._tower = AudioTower(checkpoint, compute)
         self.batch_size = 6 if compute.device.type == "cpu" else 192
 
@@ -202,7 +203,7 @@ class _AudioRunner(_Averaging):
         return sound.WholeTrack(_spaced_clips)
 
     def encode(self, batch: Sequence[Array]) -> Sequence[Array]:
-        return list(self._tower(self.mel(batch)).cpu().numpy())
+        return list(self._tower(self._tower.mel(batch)).cpu().numpy())
 
     def probe(self) -> Array:
         return np.stack(self.encode([sound.framed(probe_sound(_SAMPLE_RATE))]))

@@ -4,20 +4,23 @@ import importlib.metadata
 import io
 import json
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from featcache.backbones.compute import Compute, out_of_memory
+from featcache.backbones.integers import multiplies_bytes
 from featcache.errors import InputError, StoreError
 from featcache.features.durable import publish
-from featcache.features.spec import FeatureSpec
+from featcache.features.spec import Checkpoint, FeatureSpec
 from featcache.features.store import Store
 from featcache.teachers import teacher_of
 from featcache.teachers.audit import AuditedRunner, worst_error
-from featcache.teachers.base import Runner
+from featcache.teachers.base import Assurance, Runner, Teacher
 
 # One minus the cosine to float32 that the worst row may have.
 ALLOWED_ERROR = {"exact": 1e-5, "faithful": 1e-3, "fast": 1e-2}
@@ -49,18 +52,17 @@ def _load(store: Store, spec: FeatureSpec, device: torch.device) -> Runner:
     probe, allowed = np.array(stored["values"]), ALLOWED_ERROR[teacher.settings.precision]
 
     assurance = teacher.assurance(spec.weights, device.type)
-    may_reduce = teacher.settings.precision != "exact" and assurance != "none"
-    if may_reduce and compute.fastest != compute.exact:
-        runner = load(compute.fastest)
+    paths = _reduced_paths(teacher, spec.weights, compute, assurance)
+    while paths:
+        runner = load(path_taken := paths.pop(0))
         error = worst_error(runner.probe(), probe)
         if assurance == "measured" and error <= allowed:
             return runner
         if error <= allowed * _MARGIN:
-            return AuditedRunner(spec.teacher, runner, load, compute, allowed * _MARGIN)
+            return AuditedRunner(spec.teacher, runner, load, compute, allowed * _MARGIN, paths)
         del runner
-        _log.warning(
-            "%s: %s is too coarse for this model; using float32.", spec.teacher, compute.fastest
-        )
+        message = "%s: %s is too coarse for this model; using %s."
+        _log.warning(message, spec.teacher, path_taken, next(iter(paths), compute.exact))
     runner = load(compute.exact)
     error = worst_error(runner.probe(), probe)
     if error > allowed:
@@ -75,6 +77,21 @@ def _load(store: Store, spec: FeatureSpec, device: torch.device) -> Runner:
             "Restore that environment, or extract into a new store."
         )
     return runner
+
+
+def _reduced_paths(
+    teacher: Teacher[Any], checkpoint: Checkpoint, compute: Compute, assurance: Assurance
+) -> list[Compute]:
+    """The fastest first. An audit of `faithful` has no room for int8."""
+    precision = teacher.settings.precision
+    if precision == "exact" or assurance == "none":
+        return []
+    floats = replace(compute.fastest, coarse=precision == "fast")
+    paths = [floats] * (floats.dtype != torch.float32)
+    has_room = floats.coarse or assurance == "measured"
+    if has_room and teacher.takes_integers(checkpoint) and multiplies_bytes(compute.device):
+        paths.insert(0, replace(floats, integers=True))
+    return paths
 
 
 def _record(reference: Runner, probe: Path, constants: Path, device: torch.device) -> None:
