@@ -12,8 +12,6 @@ from pathlib import Path
 
 import psutil
 
-import featcache  # noqa: F401  (turns telemetry off for the processes started here)
-
 PEERS = Path(__file__).with_name("peers")
 PEER_PYTHON = os.environ.get("FEATCACHE_PEER_PYTHON", sys.executable)
 FEATCACHE = [sys.executable, "-m", "featcache"]

@@ -5,11 +5,8 @@ Both sides get the same frames and prompts, and return the tokens and their last
 """
 
 import itertools
-import os
 import sys
 import time
-
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as `extract` does; here for both sides
 
 import numpy as np
 import torch

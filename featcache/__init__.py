@@ -47,6 +47,10 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
+# Read as torch is imported. Huge pages spare it a fault for every 4 kB of each new tensor.
+if os.path.exists("/sys/kernel/mm/transparent_hugepage"):
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
 # Imported on first use, so that decoder processes and `--help` start quickly.
 _LAZY = {
     "extract": ("featcache.api", "extract"),

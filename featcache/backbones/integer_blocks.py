@@ -28,6 +28,10 @@ _SMOOTHING = 0.7  # how far a channel's step follows its spread, and not its wei
 _LEAST_HIDDEN, _MOST_HIDDEN = -0.28, 18.0
 
 
+def _lengths(columns: Tensor) -> Tensor:
+    return columns.square().sum(0).sqrt()
+
+
 class _NormedProduct:
     """A norm that gives bytes, with a step for each channel, and the product that reads them."""
 
@@ -35,11 +39,12 @@ class _NormedProduct:
         (weight, bias), seen = linear.unpacked(), norm(sample[_USUAL]).flatten(0, 1)
         centre = seen.mean(0)
         offsets = (seen - centre).abs_()
-        spread, size = offsets.square().mean(0).sqrt() + 1e-6, weight.square().sum(0).sqrt() + 1e-6
+        spread, size = (_lengths(each) + 1e-6 for each in (offsets, weight))
         step = spread**_SMOOTHING * size ** (_SMOOTHING - 1)
         step *= (offsets / step).amax(1).quantile(_FITTING).clamp(min=1e-6) / MOST
         self._norm = norm.rescaled(centre, step)
-        self.product = ByteProduct.nearest(weight * step, bias + weight @ centre)
+        bias = bias + weight @ centre
+        self.product = ByteProduct.nearest(weight.mul_(step), bias)
 
     def to_bytes(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """With a mask of the tokens that do not fit."""
@@ -81,7 +86,7 @@ class _ByteMlp:
             math.ceil(-_LEAST_HIDDEN / self._step),
             block.mlp.down.unpacked(),
         )
-        self._down = ByteProduct.nearest(weight * self._step, bias, self._zero)
+        self._down = ByteProduct.nearest(weight.mul_(self._step), bias, self._zero)
 
     def __call__(self, x: Tensor) -> Tensor:
         if x.shape[1] <= _CLASS_TOKENS:  # all that is kept of a last block

@@ -29,7 +29,7 @@ def to_bytes(x: Tensor) -> Tensor:
 
 def in_steps(weight: Tensor) -> tuple[Tensor, Tensor]:
     """The weight with each row scaled to reach 127, and the rows' steps."""
-    step = weight.abs().amax(1).clamp(min=1e-30) / MOST
+    step = torch.maximum(weight.amax(1), -weight.amin(1)).clamp(min=1e-30) / MOST
     return weight / step[:, None], step
 
 

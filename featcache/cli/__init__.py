@@ -1,5 +1,6 @@
 """The command line: it parses, calls and prints."""
 
+import gc
 import io
 import logging
 import os
@@ -10,6 +11,8 @@ from featcache.errors import FeatcacheError
 
 
 def main() -> None:
+    # Importing torch makes a million lasting objects, which the usual threshold visits over and over.
+    gc.set_threshold(100_000)
     from featcache.cli import output
     from featcache.cli.commands import app
 
@@ -24,3 +27,5 @@ def main() -> None:
     except FeatcacheError as error:
         output.print_error(str(error), as_json="--json" in sys.argv)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # or the interpreter spends half a second on them as it exits

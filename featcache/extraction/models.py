@@ -1,7 +1,6 @@
 """A stage's models and decoders, loaded once for any number of shards."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -27,8 +26,6 @@ class Models:
         self._decoders: list[DecoderProcess] = []
         try:
             self._start_decoders(shard)  # they start up while the models load
-            if os.path.exists("/sys/kernel/mm/transparent_hugepage"):  # read as torch is imported
-                os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # they speed up the products
             import torch
 
             from featcache.backbones.compute import choose_device, true_float32

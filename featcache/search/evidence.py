@@ -1,6 +1,7 @@
 """How well each item matches a query, according to one feature."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -63,7 +64,11 @@ def by_vector(feature: Feature, vector: Array) -> Evidence:
 
 
 def _by_text(data: Snapshot, feature: Feature, text: str) -> Evidence:
-    return by_vector(feature, text_vector(feature.spec, text))
+    with ThreadPoolExecutor(1) as thread:  # the vectors are checked while the model loads
+        checked = thread.submit(_cosines, feature)
+        vector = text_vector(feature.spec, text)
+    checked.result()
+    return by_vector(feature, vector)
 
 
 def _transcript(feature: Feature, position: int) -> Transcript:
