@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from featcache.features.snapshot import open_snapshot as open
     from featcache.features.upkeep.compact import compact
     from featcache.features.upkeep.gc import gc
+    from featcache.reporting.page import report
 
 __all__ = [
     "AbsentError",
@@ -32,6 +33,7 @@ __all__ = [
     "open",
     "plan",
     "rebuild",
+    "report",
     "unpin",
     "verify",
 ]
@@ -62,6 +64,7 @@ _LAZY = {
     "unpin": ("featcache.features.leases", "unpin"),
     "export": ("featcache.features.exchange.exporting", "export"),
     "import_features": ("featcache.features.exchange.importing", "import_features"),
+    "report": ("featcache.reporting.page", "report"),
     "open": ("featcache.features.snapshot", "open_snapshot"),
 }
 

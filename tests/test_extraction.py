@@ -284,3 +284,8 @@ def test_a_manifest_is_read_again_only_if_its_items_may_differ(
     (clips / "list.csv").write_text(f"{column},label\n{rows.replace('cat', 'dog')}")
     assert (run()[1], run(class_prompt="A {label}")[1]) == (1, 1)
     assert featcache.open(store).item("a").captions == ("A dog",)
+
+
+def test_files_that_were_never_seen_each_count_as_failed(extract, clips):
+    (clips / "m.csv").write_text("id\na\nlost\ngone\nmislaid\n")
+    assert counts(extract(clips / "m.csv")) == (1, 0, 0, 3)

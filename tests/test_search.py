@@ -14,7 +14,7 @@ from PIL import Image
 import featcache
 from featcache import InputError
 from featcache.eval.model_scorer import ModelScorer
-from featcache.features.pooling import Cosines, pooled_vectors
+from featcache.features.pooling import PooledRows, pooled_vectors
 from featcache.features.values import Segment, Transcript, unit_length
 from featcache.media import read_frames
 from featcache.methods.feed import Feed
@@ -108,7 +108,7 @@ def test_the_scores_are_those_of_the_frames_though_a_search_does_not_read_them(d
     for segment in data["clip"].rows.segments:
         frames = segment.path.parents[1] / segment.layout["values"]["file"]
         frames.write_bytes(bytes(frames.stat().st_size))
-    assert Cosines(featcache.open(store)["clip"])(vector) == pytest.approx(
+    assert PooledRows(featcache.open(store)["clip"]).cosines(vector) == pytest.approx(
         [*expected.values()], 1e-5
     )
 

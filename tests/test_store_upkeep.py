@@ -21,7 +21,7 @@ from featcache.features.backends import BACKENDS
 from featcache.features.index import find_rows
 from featcache.features.leases import unpin
 from featcache.features.outcomes import OK, Outcome, Status
-from featcache.features.pooling import POOLED, Cosines
+from featcache.features.pooling import POOLED, PooledRows
 from featcache.features.snapshot import current_snapshot
 from featcache.features.status import store_status
 from featcache.features.store import Store
@@ -126,9 +126,12 @@ def test_a_search_reads_no_flipped_pooled_vector(store):
     assert segment.is_intact(POOLED)
     flip(segment.path, segment.layout[POOLED]["offset"])
     with pytest.raises(StoreError, match="Row 0"):
-        Cosines(current_snapshot(store, None)["f"])
+        PooledRows(current_snapshot(store, None)["f"])
     verify(store.root, repair=True)
-    assert Cosines(current_snapshot(store, None)["f"])(np.ones(3)).tolist() == [-np.inf, *[3] * 5]
+    assert PooledRows(current_snapshot(store, None)["f"]).cosines(np.ones(3)).tolist() == [
+        -np.inf,
+        *[3] * 5,
+    ]
 
 
 def test_a_corrupt_commit_is_refused_spared_by_gc_and_set_aside_by_repair(store):

@@ -11,7 +11,7 @@ from featcache.errors import FeatcacheError
 
 
 def main() -> None:
-    # Importing torch makes a million lasting objects, which the usual threshold visits over and over.
+    # torch makes a million lasting objects, which the usual threshold visits over and over.
     gc.set_threshold(100_000)
     from featcache.cli import output
     from featcache.cli.commands import app

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from featcache.cli.output import say, table
+from featcache.wording import counted
 
 if TYPE_CHECKING:
     from featcache.eval.covr import CovrEvaluation
@@ -21,9 +22,9 @@ def print_covr_evaluation(result: "CovrEvaluation") -> None:
     ]
     table(["", *result.recall], rows, range(1, 6))
     if result.failed_queries:
-        say(f"Counted as misses: {_counts(result.failed_queries)}.")
+        say(f"Counted as misses: {counted(result.failed_queries)}.")
     if result.left_out:
-        say(f"Left out of the gallery, which makes it easier: {_counts(result.left_out)}.")
+        say(f"Left out of the gallery, which makes it easier: {counted(result.left_out)}.")
     if result.unstructured_traces:
         say(f"Traces not in five valid slots, and used as written: {result.unstructured_traces:,}.")
     if (judge := result.judge) and judge.rated:
@@ -32,7 +33,3 @@ def print_covr_evaluation(result: "CovrEvaluation") -> None:
         say(judge.note)
     if judge and judge.unrated:
         say(f"Traces not rated: {judge.unrated:,}. For the first, {judge.first_fault}.")
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {cause}" for cause, count in counts.items())

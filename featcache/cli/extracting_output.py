@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from featcache.cli.dag import draw_dag
-from featcache.cli.output import duration, say, size, table
+from featcache.cli.output import say, table
+from featcache.wording import duration, size
 
 if TYPE_CHECKING:
     from featcache.extraction.preview import Preview

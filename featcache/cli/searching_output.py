@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from featcache.cli.output import say, table
+from featcache.wording import clock, shortened
 
 if TYPE_CHECKING:
     from featcache.search import Hits
@@ -16,8 +17,12 @@ def print_hits(hits: "Hits") -> None:
             say(line)
     rows = [
         (
-            *(f"{hit.score:.3f}", hit.id, _clock(hit.time_seconds)),
-            _quoted(hit.text) if hit.text else hit.matched,
+            *(
+                f"{hit.score:.3f}",
+                hit.id,
+                "" if hit.time_seconds is None else clock(hit.time_seconds),
+            ),
+            f'"{shortened(hit.text, _CHARACTERS_SHOWN)}"' if hit.text else hit.matched,
             hit.path,
         )
         for hit in hits
@@ -28,12 +33,3 @@ def print_hits(hits: "Hits") -> None:
         say("Nothing matches.")
     if hits.how:
         say(hits.how)
-
-
-def _quoted(text: str) -> str:
-    return f'"{text[:_CHARACTERS_SHOWN]}{"…" * (len(text) > _CHARACTERS_SHOWN)}"'
-
-
-def _clock(seconds: float | None) -> str:
-    minutes, tenths = divmod(round(10 * (seconds or 0)), 600)
-    return "" if seconds is None else f"{minutes}:{tenths / 10:04.1f}"

@@ -28,6 +28,26 @@ def status(store: Store, name: Name = None, json: Json = False) -> None:
 
 
 @commands.command()
+def report(
+    store: Store,
+    out: Annotated[str, Option(metavar="PATH", help="An .html file.")],
+    run: Annotated[
+        list[str] | None,
+        Option(
+            "--run", metavar="RUN", help="Repeatable. By default, the runs that pin the dataset."
+        ),
+    ] = None,
+    name: Name = None,
+    json: Json = False,
+) -> None:
+    """Write one HTML page of what a dataset's cache holds, and what is wrong with it."""
+    from featcache.reporting import page
+
+    result = page.report(store, out, name=name, runs=run or (), progress=True)
+    output.show(result, shown.print_report, json)
+
+
+@commands.command()
 def verify(
     store: Store,
     repair: Annotated[bool, Option("--repair", help="Mark bad rows for recomputation.")] = False,

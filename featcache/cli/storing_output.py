@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from featcache.cli.output import say, size, table
+from featcache.cli.output import say, table
+from featcache.wording import counted, size
 
 if TYPE_CHECKING:
     from featcache.features.exchange.exporting import Export
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from featcache.features.upkeep.compact import Compaction
     from featcache.features.upkeep.gc import Collection
     from featcache.features.upkeep.verify import Verification
+    from featcache.reporting.page import Report
 
 
 def print_status(status: "StoreStatus") -> None:
@@ -24,7 +26,7 @@ def print_status(status: "StoreStatus") -> None:
         rows = [
             (
                 *(feature, f.model or f.teacher, f.value, size(f.size_bytes)),
-                ", ".join(f"{count:,} {outcome}" for outcome, count in f.outcomes.items()),
+                counted(f.outcomes),
             )
             for feature, f in dataset.features.items()
         ]
@@ -33,6 +35,12 @@ def print_status(status: "StoreStatus") -> None:
             say("The last extraction has not finished. If it was stopped, run it again.")
     for pin in status.pins:
         say(f"Snapshot {pin['snapshot']} is pinned by {pin['holder']}")
+
+
+def print_report(result: "Report") -> None:
+    for finding in result.findings:
+        say(finding)
+    say(f"Wrote {result.out} ({size(result.size_bytes)}).")
 
 
 def print_verification(result: "Verification") -> None:

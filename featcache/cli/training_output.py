@@ -3,7 +3,8 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from featcache.cli.output import duration, say, table
+from featcache.cli.output import say, table
+from featcache.wording import counted, duration
 
 if TYPE_CHECKING:
     from featcache.eval import Evaluation
@@ -87,7 +88,6 @@ def _print_languages(result: "Evaluation") -> None:
 
 def _print_remarks(left_out: dict[str, int], notes: list[str]) -> None:
     if left_out:
-        counts = ", ".join(f"{count:,} {status}" for status, count in left_out.items())
-        say(f"Left out, with their captions: {counts}.")
+        say(f"Left out, with their captions: {counted(left_out)}.")
     for note in notes:
         say(note)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+from pydantic import BaseModel, ConfigDict
 
 from featcache.backbones.endpoint import Access, checked_url, checked_variable
 from featcache.errors import InputError, unknown
 from featcache.eval.covr_features import CovrFeatures, Trace, covr_features, how_to_extract
 from featcache.eval.covr_judge import Judgement, judge_traces
-from featcache.eval.retrieval import TIE, recall_intervals
+from featcache.eval.retrieval import TIE, recall_intervals, recalls_at
 from featcache.eval.selection import choose_split, splits_of
 from featcache.features.outcomes import Status
 from featcache.features.snapshot import Snapshot
@@ -20,6 +21,15 @@ from featcache.features.values import Array
 GALLERIES = ("all", "targets")
 _RECALLS = (1, 5, 10, 50)
 _SCORES_AT_ONCE = 2**24
+
+
+class CovrSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    gallery: str = "all"
+    judge_endpoint: str | None = None
+    judge_model: str | None = None
+    judge_key_variable: str | None = None
 
 
 @dataclass(frozen=True)
@@ -115,7 +125,7 @@ def composed_ranks(
 
 def recalls(ranks: Array) -> dict[str, float]:
     """In percent. The mean is of the first three, as published."""
-    values = {f"R@{k}": 100 * float(np.mean(ranks <= k)) for k in _RECALLS}
+    values = recalls_at(ranks, _RECALLS)
     values["mean"] = sum(list(values.values())[:3]) / 3
     return {name: round(value, 2) for name, value in values.items()}
 

@@ -1,16 +1,15 @@
 """Evaluating zero-shot retrieval, or a trained run, on a split of a dataset."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
-from pydantic import BaseModel, ConfigDict
 
 from featcache.errors import InputError, unknown
 from featcache.eval.measures import Gallery, Measures, Scorer, ZeroShotScorer
 from featcache.eval.multilingual import against_teacher, by_language, mean_measures
+from featcache.eval.results import Evaluation, keep
 from featcache.eval.selection import Selection, check_captioned, choose_split
 from featcache.features.catalog import DatasetHistory, choose_dataset
 from featcache.features.parquet import read_parquet
@@ -27,31 +26,6 @@ if TYPE_CHECKING:
     from featcache.eval.covr import CovrEvaluation
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evaluation(Measures):
-    """With several languages, its own figures are the means of theirs."""
-
-    method: str
-    dataset: str
-    split: str
-    gallery: int
-    left_out: dict[str, int]  # items without a usable value, by status
-    features: list[str]
-    languages: dict[str, Measures] = field(default_factory=dict)
-    teacher: Measures | None = None  # in English
-    gap: dict[str, float] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-
-class _CovrSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-    gallery: str = "all"
-    judge_endpoint: str | None = None
-    judge_model: str | None = None
-    judge_key_variable: str | None = None
-
-
 def evaluate(
     method: str | Path,
     store: str | Path,
@@ -65,9 +39,9 @@ def evaluate(
     """`method` is "zero-shot", "covr-r" or a run's folder. The split is by default "test", or
     everything if the dataset has none. `settings` may name `features` by role."""
     if str(method) == "covr-r":
-        from featcache.eval.covr import evaluate_covr
+        from featcache.eval.covr import CovrSettings, evaluate_covr
 
-        options = validated(_CovrSettings, dict(settings or {})).model_dump()
+        options = validated(CovrSettings, dict(settings or {})).model_dump()
         return evaluate_covr(open_snapshot(store, name), split, **options)
     run = Run.at(method)
     if str(method) != "zero-shot" and not run.record_path.exists():
@@ -85,8 +59,11 @@ def evaluate(
         split, selection = _select(inputs, split)
         measures = Gallery(ZeroShotScorer(inputs.data), selection).measure()
         return _evaluation("zero-shot", split, [selection], measures)
-    name = name or run.dataset_in(root)
-    return _evaluate_run(run, _captioned(root, name), split, epoch, chosen.features, device)
+    history = _captioned(root, name or run.dataset_in(root))
+    result = _evaluate_run(run, history, split, epoch, chosen.features, device)
+    if epoch == "best" and not chosen.features:
+        keep(result, run, history)
+    return result
 
 
 def _evaluate_run(

@@ -20,6 +20,7 @@ from featcache.features.snapshot import Snapshot
 from featcache.features.values import Array
 
 _KEPT_BYTES = 2**28  # of encoded items; a larger gallery is encoded twice
+_QUERIES_NAMED = 5
 _MAPPED_ITEMS = 10_000  # the pages of a larger gallery are let go block by block
 
 
@@ -55,6 +56,13 @@ class ZeroShotScorer:
 
 
 @dataclass(frozen=True)
+class Query:
+    caption: str
+    id: str  # of the item that it describes
+    rank: int
+
+
+@dataclass(frozen=True)
 class Measures:
     """In percent. A figure is empty or None where the dataset has nothing for it."""
 
@@ -66,6 +74,8 @@ class Measures:
     accuracy: float | None = None  # of classification by the class prompts
     classes: int = 0
     fidelity: float | None = None
+    best_queries: list[Query] = field(default_factory=list)
+    worst_queries: list[Query] = field(default_factory=list)
 
 
 class Gallery:
@@ -109,6 +119,7 @@ class Gallery:
         score = self.against(self.scorer.texts(captions, role))
         by_text, by_item = retrieval_ranks(score, owners, len(items), self.scorer.at_once, grouped)
         t2v, v2t = rank_metrics(by_text), rank_metrics(by_item)
+        asked = captions, owners, by_text
         return {
             "t2v": t2v,
             "v2t": v2t,
@@ -118,7 +129,19 @@ class Gallery:
                 "v2t": recall_intervals(by_item),
             },
             "queries": len(captions),
+            "best_queries": self._first_queries(np.argsort(by_text, kind="stable"), *asked),
+            "worst_queries": self._first_queries(np.argsort(-by_text, kind="stable"), *asked),
         }
+
+    def _first_queries(
+        self, order: Array, captions: Array, owners: Array, ranks: Array
+    ) -> list[Query]:
+        """One for each item."""
+        table = self._selection.inputs.data.items
+        firsts = np.sort(np.unique(owners[order], return_index=True)[1])[:_QUERIES_NAMED]
+        texts = table.column("captions").flatten().take(captions[order[firsts]]).to_pylist()
+        ids = table.column("id").take(self._selection.items[owners[order[firsts]]]).to_pylist()
+        return list(map(Query, texts, ids, ranks[order[firsts]].tolist()))
 
     def _classification(self, prompts: Array, role: str) -> dict[str, Any]:
         labelled = np.flatnonzero(prompts >= 0)

@@ -59,10 +59,14 @@ def retrieval_ranks(
     return text_ranks, item_ranks[asked]
 
 
+def recalls_at(ranks: Array, recalls: tuple[int, ...]) -> Metrics:
+    return {f"R@{k}": 100 * float(np.mean(ranks <= k)) for k in recalls}
+
+
 def rank_metrics(ranks: Array, recalls: tuple[int, ...] = RECALLS) -> Metrics:
     """Recalls in percent with their sum, and the median and mean rank."""
-    metrics = {f"R@{k}": 100 * np.mean(ranks <= k) for k in recalls}
-    metrics |= {"SumR": sum(metrics.values()), "MdR": np.median(ranks), "MnR": np.mean(ranks)}
+    metrics = recalls_at(ranks, recalls)
+    metrics |= {"SumR": sum(metrics.values()), "MdR": float(np.median(ranks)), "MnR": ranks.mean()}
     return {name: round(float(value), 2) for name, value in metrics.items()}
 
 

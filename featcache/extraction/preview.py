@@ -2,6 +2,7 @@
 
 import contextlib
 import statistics
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from featcache.features.spec import FeatureSpec
 from featcache.media.process import DecoderProcess
 from featcache.media.requests import PassingFault, Report, Request, Span
 from featcache.teachers import teacher_of
-from featcache.teachers.base import CAPTIONS_ROLE
+from featcache.teachers.base import CAPTIONS_ROLE, Reads
 
 # Round figures for a store that has no earlier run to go by.
 _CORE_FLOPS, _GPU_FLOPS = 3e11, 5e13
@@ -79,7 +80,7 @@ def _feature(plan: Plan, name: str, spec: FeatureSpec, past: dict[str, float]) -
     seconds = past.get(spec.key, cost.flops / rate + decode_seconds / cores)
     return FeaturePreview(
         key=spec.key,
-        reads=_sources(plan, spec),
+        reads=sources_of(spec, teacher.reads, plan.specs),
         compute=count,
         cached=int((kept & work.rows.where(Status.OK)).sum()),
         absent=int((kept & work.rows.where(*ABSENT)).sum()),
@@ -90,8 +91,8 @@ def _feature(plan: Plan, name: str, spec: FeatureSpec, past: dict[str, float]) -
     )
 
 
-def _sources(plan: Plan, spec: FeatureSpec) -> list[str]:
-    reads, names = teacher_of(spec).reads, {s.key: n for n, s in reversed(plan.specs.items())}
+def sources_of(spec: FeatureSpec, reads: Reads, specs: Mapping[str, FeatureSpec]) -> list[str]:
+    names = {each.key: name for name, each in reversed(list(specs.items()))}
     own = {
         "frames": reads.frames,
         "sound": reads.sample_rate,
@@ -99,7 +100,10 @@ def _sources(plan: Plan, spec: FeatureSpec) -> list[str]:
         "text": reads.text,
         "id": reads.id,
     }
-    return [*filter(own.get, own), *(names[read.key] for read in spec.inputs.values())]
+    return [
+        *filter(own.get, own),
+        *(names.get(read.key, role) for role, read in spec.inputs.items()),
+    ]
 
 
 def reasons(plan: Plan, name: str, spec: FeatureSpec) -> list[str]:

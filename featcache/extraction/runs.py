@@ -35,11 +35,19 @@ def record_stage(store: Store, times: StageTimes) -> None:
     publish(store.root / "runs" / f"{unique_id()}.json", json.dumps(asdict(times)).encode())
 
 
+def recorded_stages(store: Store, most: int = _RECENT) -> list[StageTimes]:
+    """The latest, oldest first."""
+    paths = (
+        store.root / "runs" / f"{name}.json"
+        for name in published(store.root / "runs", ".json")[-most:]
+    )
+    return [StageTimes(**json.loads(path.read_bytes())) for path in paths]
+
+
 def past_seconds_per_row(store: Store) -> dict[str, float]:
     """By feature key. A stage's time is shared among its features as its inference was."""
     rates = {}
-    for name in published(store.root / "runs", ".json")[-_RECENT:]:
-        times = StageTimes(**json.loads((store.root / "runs" / f"{name}.json").read_bytes()))
+    for times in recorded_stages(store):
         for key, seconds in times.inference.items():
             if times.rows.get(key, 0) >= _MIN_ROWS and seconds:
                 share = seconds / sum(times.inference.values())

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from featcache.extraction.plan import Plan
 from featcache.teachers import teacher_of
+from featcache.wording import size
 
 _USABLE_SHARE = 0.9
 _USUAL_AUDIO_SECONDS = 10
@@ -24,18 +25,14 @@ def space_warnings(plan: Plan, sizes: Mapping[str, float] | None = None) -> list
     if (total := sum(sizes.values())) > _USABLE_SHARE * free:
         name, spec = max(plan.specs.items(), key=lambda each: sizes.get(each[1].key, 0))
         warnings.append(
-            f"Warning: this needs about {_gigabytes(total)}, and the disk of {root} has "
-            f"{_gigabytes(free)} free. The largest feature is {name}, at "
-            f"{_gigabytes(sizes[spec.key])}. Free some space, or choose another --store."
+            f"Warning: this needs about {size(total)}, and the disk of {root} has "
+            f"{size(free)} free. The largest feature is {name}, at "
+            f"{size(sizes[spec.key])}. Free some space, or choose another --store."
         )
     memory = plan.memory_bytes
     return warnings + [
-        f"Warning: {' + '.join(plan.names(stage))} may need {_gigabytes(stage.weights_bytes)} of "
-        f"memory, and the device has {_gigabytes(memory)}. A smaller model would be safer."
+        f"Warning: {' + '.join(plan.names(stage))} may need {size(stage.weights_bytes)} of "
+        f"memory, and the device has {size(memory)}. A smaller model would be safer."
         for stage in plan.stages
         if stage.weights_bytes > memory
     ]
-
-
-def _gigabytes(size_bytes: float) -> str:
-    return f"{size_bytes / 1e9:,.1f} GB" if size_bytes >= 1e8 else f"{size_bytes / 1e6:.1f} MB"

@@ -45,7 +45,7 @@ def candidates(wanted: pa.Array, keys: pa.Array) -> Array:
 
 
 def _by_arrow(wanted: pa.Array, keys: pa.Array) -> Array:
-    return np.asarray(pc.index_in(wanted, keys).fill_null(-1))
+    return np.asarray(pc.index_in(wanted, keys, skip_nulls=True).fill_null(-1))
 
 
 def _words(fingerprints: pa.Array) -> Array:

@@ -30,8 +30,8 @@ def pooled_field(frames: Array) -> Array:
     return unit_length(unit_length(frames).mean(axis=0, keepdims=True))
 
 
-class Cosines:
-    """A vector's cosine with each of a feature's rows, pooled; -inf where there is no value."""
+class PooledRows:
+    """A feature's rows as `pooled_vectors` gives them, read ready-made if they were stored so."""
 
     def __init__(self, feature: Feature) -> None:
         self._feature, rows = feature, feature.rows
@@ -48,7 +48,25 @@ class Cosines:
         self._starts = np.cumsum(sizes) - sizes
         self._places = np.where(self._valued, self._starts[rows.segment] + rows.row, -1)
 
-    def __call__(self, vector: Array) -> Array:
+    @property
+    def row_bytes(self) -> float:
+        """What is read for each."""
+        segment = self._feature.rows.segments[self._used[0]]
+        return int(segment.array(POOLED if self._stored else "values").nbytes) / segment.num_rows
+
+    def take(self, positions: Array) -> Array:
+        if not self._stored:
+            return pooled_vectors(self._feature, positions)
+        rows = self._feature.rows
+        numbers, width = rows.segment[positions], rows.segments[0].layout[POOLED]["shape"][1]
+        vectors = np.empty((len(positions), width), np.float32)
+        for number in np.unique(numbers).tolist():
+            here = np.flatnonzero(numbers == number)
+            vectors[here] = rows.segments[number].array(POOLED)[rows.row[positions[here]]]
+        return vectors
+
+    def cosines(self, vector: Array) -> Array:
+        """With each row; -inf where there is no value."""
         vector, segments = vector.astype(np.float32), self._feature.rows.segments
         if not self._stored:
             scores = np.full(len(self._valued), -np.inf, np.float32)

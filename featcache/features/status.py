@@ -56,12 +56,12 @@ def _dataset(store: Store, name: str) -> DatasetStatus:
         source=latest.source,
         items=len(data),
         captions=len(data.items.fingerprints("captions")),
-        features={feature: _feature(data[feature]) for feature in data},
+        features={feature: feature_status(data[feature]) for feature in data},
         unfinished=not latest.complete,
     )
 
 
-def _feature(feature: Feature) -> FeatureStatus:
+def feature_status(feature: Feature) -> FeatureStatus:
     spec, rows = feature.spec, feature.rows
     value: str = spec.kind
     if spec.kind in ("fixed", "ragged") and rows.segments:

@@ -20,7 +20,9 @@ class EvenIndex:
         if not stamps or stream.codec_context.codec.canonical_name not in PLANNABLE:
             raise PlanError
         self._stamps, tick = stamps, float(stream.time_base)
-        self.timeline = Timeline.of(np.arange(len(stamps)) * stamps.step * tick, stamps.step * tick)
+        self.timeline = Timeline.of(
+            np.arange(len(stamps), dtype=np.float64) * stamps.step * tick, stamps.step * tick
+        )
 
     def decode(self, video: Pass, numbers: list[int]) -> Iterator[av.VideoFrame]:
         entries = video.stream.index_entries

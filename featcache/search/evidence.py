@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from featcache.features.outcomes import WITH_VALUE
-from featcache.features.pooling import Cosines
+from featcache.features.pooling import PooledRows
 from featcache.features.reader import Feature
 from featcache.features.snapshot import Snapshot
 from featcache.features.values import Array, Segment, Transcript, to_value, unit_length
@@ -42,11 +42,11 @@ class Evidence:
     moment: Callable[[int], Moment]  # of the item at that position
 
 
-def _cosines(feature: Feature) -> Cosines:
+def _pooled(feature: Feature) -> PooledRows:
     """Made once for as long as the caller keeps its snapshot."""
-    found: Cosines = vars(feature).get("_cosines") or vars(feature).setdefault(
-        "_cosines", Cosines(feature)
-    )
+    if "_pooled" not in vars(feature):
+        vars(feature)["_pooled"] = PooledRows(feature)
+    found: PooledRows = vars(feature)["_pooled"]
     return found
 
 
@@ -60,12 +60,12 @@ def by_vector(feature: Feature, vector: Array) -> Evidence:
         )
 
     sense: Sense = "sound" if feature.spec.teacher == "clap" else "picture"
-    return Evidence(feature.name, sense, _cosines(feature)(vector), moment)
+    return Evidence(feature.name, sense, _pooled(feature).cosines(vector), moment)
 
 
 def _by_text(data: Snapshot, feature: Feature, text: str) -> Evidence:
     with ThreadPoolExecutor(1) as thread:  # the vectors are checked while the model loads
-        checked = thread.submit(_cosines, feature)
+        checked = thread.submit(_pooled, feature)
         vector = text_vector(feature.spec, text)
     checked.result()
     return by_vector(feature, vector)
@@ -100,7 +100,7 @@ def _by_words(data: Snapshot, feature: Feature, text: str) -> Evidence:
 def _by_meaning(data: Snapshot, feature: Feature, text: str) -> Evidence:
     (vector,) = clip_vectors(feature.spec.weights, [text])
     floor = min(float((clip_vectors(feature.spec.weights, _SMALL_TALK) @ vector).max()), 0.95)
-    closeness = (_cosines(feature)(vector) - floor) / (1 - floor)
+    closeness = (_pooled(feature).cosines(vector) - floor) / (1 - floor)
 
     def moment(position: int) -> Moment:
         transcripts = data.read("whisper", feature.spec.inputs["whisper"])

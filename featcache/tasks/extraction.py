@@ -13,6 +13,7 @@ from featcache.extraction.stages import Stage
 from featcache.extraction.summary import Summary
 from featcache.tasks.artifacts import progress_artifact, publish_table
 from featcache.tasks.steps import Done, step
+from featcache.wording import counted
 
 
 class StageTasks:
@@ -48,7 +49,7 @@ def _described(plan: Plan) -> Plan:
 def publish_summary(summary: Summary) -> None:
     log = get_run_logger()
     for name, counts in summary.features.items():
-        log.info("%s: %s.", name, ", ".join(f"{n:,} {word}" for word, n in asdict(counts).items()))
+        log.info("%s: %s.", name, counted(asdict(counts)))
     for note in summary.notes:
         log.warning("%s", note)
     title = f"{summary.dataset}: {summary.items:,} items"
