@@ -5,6 +5,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import wave
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def busy_workers(scratch: Path, workers: int) -> None:
     assert (len(logs), len(calls)) == (workers, workers * CLIPS_A_WORKER)
     span = calls.max() - start
     busy = np.diff(calls.clip(start)).sum() / (workers * span)
-    harness.header("simulation", "busy", "over", "whole process", "busy over that")
+    harness.header("A simulation", "Busy", "Over", "The whole process", "Busy over that")
     harness.row(
         f"{workers} workers, {len(calls):,} clips",
         *(f"{busy:.1%}", f"{span:.0f} s", f"{whole:.0f} s"),
@@ -45,7 +46,17 @@ def busy_workers(scratch: Path, workers: int) -> None:
     )
 
 
-def flow_against_plain(scratch: Path, rounds: int) -> None:
+def command_line(clips: Path, store: str, cluster: str | None) -> list[object]:
+    job = [clips, "--store", store, "--features", "clip"]
+    return [*FEATCACHE, "extract", *job, *(["--cluster", cluster] if cluster else [])]
+
+
+def from_python(clips: Path, store: str, cluster: None) -> list[object]:
+    program = "import featcache, sys; featcache.extract(*sys.argv[1:], 'clip')"
+    return [sys.executable, "-c", program, clips, store]
+
+
+def flow_against_plain(scratch: Path, rounds: int, every: bool) -> None:
     """A clip's time is what it adds beyond a run on two clips."""
     clips = sorted(harness.data("msrvtt-1ka").glob("*.mp4"))
     folders = [harness.copy_into(scratch / str(n), clips[:n]) for n in (2, len(clips))]
@@ -58,23 +69,21 @@ def flow_against_plain(scratch: Path, rounds: int) -> None:
             password = Path(service["password_file"]).read_text().strip()
             prefect = {"PREFECT_API_URL": service["api"], "PREFECT_API_AUTH_STRING": password}
             ways = {
-                "plain calls": ([], {}),
-                "flow, two workers": (["--cluster", "local:2"], prefect),
+                "The command": (command_line, None, {}),
+                "From Python": (from_python, None, {}),
+                "Two Dask workers": (command_line, "local:2", {}),
+                "A flow": (command_line, None, prefect),
+                "A flow with two workers": (command_line, "local:2", prefect),
             }
+            ways = dict(list(ways.items())[:: 1 if every else 4])
             times: dict[str, list[list[float]]] = {way: [] for way in ways}
             for number in range(rounds):
-                for way, (options, variables) in ways.items():
-                    job = ["--features", "clip", *options, "--store"]
-                    stores = (f"{folder}-{way}-{number}" for folder in folders)
-                    times[way].append(
-                        [
-                            harness.seconds(*FEATCACHE, "extract", folder, *job, store, **variables)
-                            for folder, store in zip(folders, stores, strict=True)
-                        ]
-                    )
+                for way, (call, cluster, variables) in ways.items():
+                    jobs = (call(each, f"{each}-{way}-{number}", cluster) for each in folders)
+                    times[way].append([harness.seconds(*job, **variables) for job in jobs])
         finally:
             server.terminate()
-    harness.header("real CLIP", "two clips", f"{len(clips)} clips", "a clip", "against plain")
+    harness.header("Real CLIP", "Two clips", f"{len(clips)} clips", "A clip", "Over the command")
     plain = None
     for way, pairs in times.items():
         few, many = map(statistics.median, zip(*pairs, strict=True))
@@ -87,15 +96,15 @@ def flow_against_plain(scratch: Path, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["busy", "flow"])
+    parser.add_argument("--only", choices=["busy", "flow", "ways"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--workers", type=int, default=32)
     given = parser.parse_args()
     with harness.scratch() as scratch:
-        if given.only != "flow":
+        if given.only in (None, "busy"):
             busy_workers(scratch, given.workers)
         if given.only != "busy":
-            flow_against_plain(scratch, given.rounds)
+            flow_against_plain(scratch, given.rounds, given.only != "flow")
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ def prepare(items: int) -> None:
 
 
 def first_runs(sizes: list[int]) -> None:
-    harness.header("items", "first run", "times the row above", "driver's peak RSS")
+    harness.header("Items", "First run", "Times the row above", "The driver's peak RSS")
     before = None
     for items in sizes:
         shutil.rmtree(job("manifest", items)[1], ignore_errors=True)
@@ -132,7 +132,7 @@ def reruns(sizes: list[int]) -> None:
         start_up, (seconds, peak) = measured(few)[0], measured(many)
         return seconds - start_up, peak
 
-    harness.header("source", "walk with stat", "rerun less start-up", "ratio", "driver's peak RSS")
+    harness.header("Source", "A walk with `stat`", "A rerun, less start-up", "Ratio", "Peak RSS")
     for kind, items in itertools.product(["folder", "manifest"], sizes):
         measured(extract(kind, 2))
         walks = [[sys.executable, "-c", WALK, make(each)] for each in (2, items)]
@@ -141,7 +141,7 @@ def reruns(sizes: list[int]) -> None:
         walk, rerun, peak = map(statistics.median, zip(*rounds, strict=True))
         cells = f"{walk:.2f} s", f"{rerun:.2f} s", f"{rerun / walk:.2f}x", f"{peak / 1e9:.2f} GB"
         harness.row(f"{kind} of {items:,}", *cells)
-    print(f"Start-up, a rerun of two files: {measured(extract('folder', 2))[0]:.2f} s")
+    print(f"\nStart-up, a rerun of two files, takes {measured(extract('folder', 2))[0]:.2f} s.")
 
 
 def main() -> None:
@@ -151,7 +151,7 @@ def main() -> None:
     given = parser.parse_args()
     sizes = given.items
     for items in (2, *sizes):
-        prepare(items)
+        manifest(items) if given.only == "first" else prepare(items)
     if given.only in (None, "first"):
         first_runs(sizes)
     if given.only in (None, "rerun"):

@@ -31,7 +31,7 @@ KINDS = {
     "4k": Kind(2160, H264 | {"preset": "superfast"}, 60, sources=2, seconds=4),
     "720p-vp9": Kind(720, VP9, 128),
     "720p-av1": Kind(720, AV1, 160),
-    "one-hour": Kind(360, H264, 250, sources=2, seconds=20, loops=180),
+    "one-hour": Kind(360, H264, 250, sources=1, seconds=20, loops=180),
     "one-second": Kind(240, H264, 30, sources=10, seconds=1),
 }
 
@@ -51,7 +51,7 @@ def clips(name: str, copies: int = 1) -> list[Path]:
             if not path.exists():
                 path.write_bytes(paths[0].read_bytes() + b"\0\0\0\x0cfree" + copy.to_bytes(4))
         found += paths
-    return sorted(found)
+    return sorted(found, key=lambda path: int(path.stem.partition("-")[0]))
 
 
 def _encode(source: Path, kind: Kind, path: Path) -> None:

@@ -1,23 +1,21 @@
-"""CLIP and Whisper on a GPU, with true-size random weights: no network, no Prefect, no test data.
+"""The GPU targets, with true-size random weights: no network, no Prefect, no test data.
 
 Random weights show speed, never quality. `--device cpu --small` checks the script itself.
 """
 
 import argparse
-import json
 import os
-import time
 from pathlib import Path
 
 import av
 import numpy as np
 import open_clip
 import torch
-from safetensors.torch import save_file
 from transformers import WhisperConfig, WhisperFeatureExtractor, WhisperForConditionalGeneration
 
 import featcache
-from benchmarks import harness
+from benchmarks import gpu_forward, gpu_methods, harness, true_size
+from benchmarks.gpu_timing import half_precision, report, timed
 from featcache.backbones.checkpoints import Resolver
 from featcache.backbones.compute import Compute, choose_device
 from featcache.backbones.whisper import Whisper
@@ -66,24 +64,9 @@ class PlainClips(torch.utils.data.Dataset):
             return torch.stack([self.preprocess(frame.to_image()) for frame in frames])
 
 
-def timed(work, device: torch.device) -> float:
-    started = time.perf_counter()
-    work()
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - started
-
-
-def half_precision(device: torch.device) -> torch.dtype:
-    return torch.float16 if device.type == "cuda" else torch.bfloat16
-
-
 def clip(scratch: Path, device: torch.device, count: int, cores: int) -> None:
-    model, _, preprocess = open_clip.create_model_and_transforms(ARCHITECTURE)
-    (scratch / "clip").mkdir()
-    save_file(model.state_dict(), scratch / "clip/open_clip_model.safetensors")
-    config = {"model_cfg": open_clip.get_model_config(ARCHITECTURE)}
-    (scratch / "clip/open_clip_config.json").write_text(json.dumps(config))
+    true_size.random_clip(scratch / "clip", ARCHITECTURE)
+    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{scratch / 'clip'}")
     paths = write_clips(scratch / "clips", count)
     model = model.eval().to(device)
 
@@ -156,24 +139,22 @@ def whisper(scratch: Path, device: torch.device, size: dict[str, int], batch: in
     report(f"Whisper, {batch} windows of 30 s, {NEW_TOKENS} tokens each", *times)
 
 
-def report(work: str, baseline: float, ours: float) -> None:
-    harness.row(work, f"{baseline:.2f} s", f"{ours:.2f} s", f"{baseline / ours:.2f}x")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
-    parser.add_argument("--small", action="store_true", help="a few clips, and Whisper tiny")
+    parser.add_argument("--small", action="store_true", help="a little of each, and Whisper tiny")
     arguments = parser.parse_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
         print("Skipped: there is no GPU.")
         return
     device, cores = choose_device(arguments.device), len(os.sched_getaffinity(0))
     print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", f"with {cores} cores")
-    harness.header("work", "baseline", "featcache", "ratio")
+    harness.header("Work", "Baseline", "featcache", "Ratio")
     with harness.scratch() as scratch:
         clip(scratch, device, 8 if arguments.small else 200 * cores, cores)
+        gpu_forward.compare(scratch, device, arguments.small)
         whisper(scratch, device, *((TINY, 2) if arguments.small else (LARGE_V3, 48)))
+        gpu_methods.measure(scratch, device, arguments.small)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def scratch() -> Iterator[Path]:
 def copy_into(folder: Path, files: Sequence[Path]) -> Path:
     folder.mkdir()
     for file in files:
-        shutil.copyfile(file, folder / file.name)
+        (os.link if file.is_relative_to(WORK) else shutil.copyfile)(file, folder / file.name)
     return folder
 
 

@@ -11,18 +11,29 @@ import subprocess
 import sys
 import time
 
-from benchmarks import true_size
-from benchmarks.harness import FEATCACHE, copy_into, data, header, row, scratch
+import featcache
+from benchmarks import floors, true_size
+from benchmarks.harness import FEATCACHE, copy_into, data, duration, header, row, scratch
+from featcache.teachers import teacher_of
 
 # The items of our small run, of our large run, and of the baseline.
 SIZES = {
-    "ast": (4, 32, 7),
+    "ViT-B-16": (2, 16, 3),
+    "ViT-L-14": (1, 5, 1),
+    "ast": (4, 24, 4),
     "clap": (7, 140, 21),
-    "imagebind_audio": (7, 63, 14),
-    "imagebind_video": (1, 4, 1),
+    "imagebind_audio": (7, 63, 7),
+    "imagebind_video": (1, 3, 1),
     "clip_text": (300, 4500, 150),
     "clap_text": (300, 4500, 200),
 }
+
+
+WITH_INTEGERS = ("ViT-B-16", "ViT-L-14", "ast", "imagebind_audio", "imagebind_video")
+
+
+def feature(teacher):
+    return "clip" if teacher.startswith("ViT") else teacher
 
 
 def inputs(teacher, count):
@@ -33,24 +44,32 @@ def inputs(teacher, count):
     return captions[:: max(1, len(captions) // count)][:count]
 
 
-def ours(teacher, count):
-    """Seconds after loading, and the number of values."""
+def ours(teacher, count, precision):
+    """Seconds after loading, the number of values, and the operations of the model for each."""
+    name = feature(teacher)
     with scratch() as folder:
         if teacher.endswith("_text"):
             source = folder / "captions.jsonl"
             source.write_text(json.dumps({"id": "x", "caption": inputs(teacher, count)}))
         else:
             source = copy_into(folder / "clips", inputs(teacher, count))
-        model = f"{teacher}.model={true_size.model(teacher)}"
-        options = ["--store", folder / "store", "--features", teacher, "--set", model, "--json"]
+        options = ["--store", folder / "store", "--features", name, "--json"]
+        options += ["--set", f"{name}.model={true_size.model(teacher)}"]
+        options += ["--set", f"{name}.precision={precision}"]
         done = subprocess.run(
             [*FEATCACHE, "extract", source, *options], capture_output=True, check=True
         )
-    if b"using float32" in done.stderr:
-        print(f"{teacher} fell back to float32.")
+        spec = featcache.open(folder / "store")[name].spec
+    assert b"; using " not in done.stderr, done.stderr
     summary = json.loads(done.stdout)
     seconds = summary["seconds"]["total"] - summary["seconds"]["loading"]
-    return seconds, summary["features"][teacher]["computed"]
+    flops = teacher_of(spec).cost(spec.weights, 10).flops / (3 if name == "clap" else 1)
+    return seconds, summary["features"][name]["computed"], flops
+
+
+def each(teacher, precision):
+    few, many = (ours(teacher, count, precision) for count in SIZES[teacher][:2])
+    return (many[0] - few[0]) / (many[1] - few[1]), many[2]
 
 
 def documented(teacher, count):
@@ -58,7 +77,10 @@ def documented(teacher, count):
 
     from benchmarks.peers import documented
 
-    run, items = getattr(documented, teacher)(true_size.model(teacher)), inputs(teacher, count)
+    run, items = (
+        getattr(documented, feature(teacher))(true_size.model(teacher)),
+        inputs(teacher, count),
+    )
     with torch.inference_mode():
         if count > 1:
             run(items[0])
@@ -69,16 +91,12 @@ def documented(teacher, count):
 
 
 def main():
-    header("Teacher", "featcache", "Documented usage", "Ratio")
+    header("Teacher", "featcache", "Documented usage", "Ratio", "Over the floor", "With `fast`")
     for teacher in sys.argv[1:] or SIZES:
-        small, large, baseline = SIZES[teacher]
-        (few_seconds, few), (many_seconds, many) = ours(teacher, small), ours(teacher, large)
-        each, theirs = (many_seconds - few_seconds) / (many - few), documented(teacher, baseline)
-        row(
-            f"`{teacher}`",
-            *(f"{1000 * s:,.1f} ms" for s in (each, theirs)),
-            f"{theirs / each:.1f}x",
-        )
+        (seconds, flops), theirs = each(teacher, "faithful"), documented(teacher, SIZES[teacher][2])
+        ratios = f"{theirs / seconds:.1f}x", f"{seconds * floors.matrix_flops() / flops:.1f}x"
+        fast = duration(each(teacher, "fast")[0]) if teacher in WITH_INTEGERS else ""
+        row(f"`{teacher}`", duration(seconds), duration(theirs), *ratios, fast)
 
 
 if __name__ == "__main__":

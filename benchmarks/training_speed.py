@@ -9,13 +9,15 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 import zarr
+from torch.utils.flop_counter import FlopCounterMode
 
 import featcache
-from benchmarks import harness
+from benchmarks import floors, harness
 from benchmarks.harness import FEATCACHE, header, row, scratch
 from benchmarks.synthetic import ROLES, features_for, synthetic_store
 from featcache.backbones.compute import Compute, choose_device
@@ -25,6 +27,7 @@ from featcache.methods.eaglenet.head import Head, Pairs, support_texts
 from featcache.methods.eaglenet.noise import uniform
 from featcache.methods.save.fusion import ResamplerBlock, standardised
 from featcache.train import train
+from featcache.train.steps import Stepper
 from tests import direct
 
 DEVICE = choose_device("auto")
@@ -44,9 +47,9 @@ def timed(call, repeats=3):
 def compared(label, ours, theirs, *others):
     row(
         label,
-        f"{1000 * ours:,.2f} ms",
-        f"{1000 * theirs:,.2f} ms",
-        f"{theirs / ours:.2f}x",
+        harness.duration(ours),
+        harness.duration(theirs),
+        f"{theirs / ours:,.{2 if theirs < 10 * ours else 0}f}x",
         *others,
     )
 
@@ -188,7 +191,7 @@ def resampler(_):
 
 def steps(folder):
     store = synthetic_store(folder / "store", 400, ROLES.values(), captions=20, segments=4)
-    header("Method, at its own batch size", "A step", "Waiting for data")
+    header("Method, at its own batch size", "A step", "Waiting for data", "Over the floor")
     for method, roles, count in (
         ("clip4clip", 2, 20),
         ("eaglenet", 2, 6),
@@ -200,7 +203,20 @@ def steps(folder):
             "validation_share": 0.02,
         }
         result = train(method, store, folder / method, settings=settings, progress=False)
-        row(method, f"{result.seconds['steps'] / result.steps:.2f} s", waiting(result))
+        seconds, counter = result.seconds["steps"] / result.steps, FlopCounterMode(display=False)
+        with mock.patch.object(Stepper, "step", counted(counter)):
+            once = settings | {"max_steps": 1}
+            train(method, store, folder / f"{method}-once", settings=once, progress=False)
+        floor = counter.get_total_flops() / floors.matrix_flops()
+        row(f"`{method}`", harness.duration(seconds), waiting(result), f"{seconds / floor:.1f}x")
+
+
+def counted(counter, step=Stepper.step):
+    def counting(*arguments):
+        with counter:
+            return step(*arguments)
+
+    return counting
 
 
 def gallery(folder: Path):

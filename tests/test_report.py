@@ -172,7 +172,7 @@ def test_spans_of_one_file_in_two_splits_are_a_leak(extract, clips, store, tmp_p
 
 
 def test_runs_stand_side_by_side(training_store, store, tmp_path, show, monkeypatch):
-    shutil.copytree(training_store, store)
+    shutil.copytree(training_store, store, ignore=shutil.ignore_patterns("pins"))
     quick = {"epochs": 2, "batch_size": 8}
     train("clip4clip", store, tmp_path / "mean", settings=quick | {"pooling": "mean"})
     train("eaglenet", store, tmp_path / "eagle", settings=quick)

@@ -50,6 +50,16 @@ def clap_text(folder):
     return lambda caption: model.get_text_features(**tokenizer([caption], return_tensors="pt"))
 
 
+def clip(folder):
+    import open_clip
+    from PIL import Image
+
+    model, _, preprocess = open_clip.create_model_and_transforms(f"local-dir:{folder}")
+    return lambda path: model.eval().encode_image(
+        torch.stack([preprocess(Image.fromarray(each)) for each in pictures(path, 12)])
+    )
+
+
 def clip_text(_):
     import open_clip
 
@@ -58,7 +68,7 @@ def clip_text(_):
     return lambda caption: model.encode_text(tokenizer([caption]))
 
 
-def _imagebind(stem, width, blocks, heads):
+def imagebind_network(stem, width, blocks, heads, device="cpu"):
     layers = [
         nn.TransformerEncoderLayer(
             width, heads, 4 * width, 0, "gelu", batch_first=True, norm_first=True
@@ -66,6 +76,7 @@ def _imagebind(stem, width, blocks, heads):
         for _ in range(blocks)
     ]
     trunk, head = nn.Sequential(*layers).eval(), nn.Linear(width, 1024, bias=False)
+    nn.ModuleList([stem, trunk, head]).to(device)
 
     def embed(views):
         tokens = stem(views).flatten(2).mT
@@ -75,7 +86,9 @@ def _imagebind(stem, width, blocks, heads):
 
 
 def imagebind_video(_):
-    embed = _imagebind(nn.Conv3d(3, 1280, (2, 14, 14), (2, 14, 14), bias=False), 1280, 32, 16)
+    embed = imagebind_network(
+        nn.Conv3d(3, 1280, (2, 14, 14), (2, 14, 14), bias=False), 1280, 32, 16
+    )
 
     def run(path):
         frames = torch.from_numpy(np.stack(pictures(path, 10))).permute(0, 3, 1, 2) / 255
@@ -88,7 +101,7 @@ def imagebind_video(_):
 
 
 def imagebind_audio(_):
-    embed = _imagebind(nn.Conv2d(1, 768, 16, 10, bias=False), 768, 12, 12)
+    embed = imagebind_network(nn.Conv2d(1, 768, 16, 10, bias=False), 768, 12, 12)
     extractor = hf.ASTFeatureExtractor(max_length=204)
 
     def run(path):

@@ -58,4 +58,4 @@ def _difference(gallery: FeatureSpec, query: FeatureSpec) -> str | None:
 
 
 def how_to_extract(data: Snapshot) -> str:
-    return f"Run: featcache extract SOURCE --recipe covr-r --store {data.store.root}"
+    return data.history.how_to_extract("--recipe", "covr-r")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from featcache.extraction.options import RebuildOptions
 from featcache.extraction.plan import Plan
 from featcache.features.catalog import Entry
 from featcache.features.index import Rows
@@ -33,7 +34,7 @@ def bind(plan: Plan, table: str, rows: Mapping[str, Rows]) -> list[str]:
     notes = [note for name, old in changed.items() if (note := _lacks(plan, name, old, rows))]
     ready = {name: spec for name, spec in plan.specs.items() if not (notes and name in changed)}
     own = plan.order.recipe.name
-    if own is None and plan.order.replaced and not notes:  # a rebuild: the recipes follow it
+    if own is None and isinstance(plan.options, RebuildOptions) and not notes:  # recipes follow it
         for recipe in dict.fromkeys(entry.recipe for entry in plan.history.entries if entry.recipe):
             theirs = plan.history.bindings(recipe)
             moved = {n: ready[n] for n in changed if n in theirs and theirs[n].key == bound[n].key}

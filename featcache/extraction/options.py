@@ -1,6 +1,7 @@
 """What to extract. The names are the same in Python, on the command line and in flows."""
 
 import re
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +23,10 @@ class RunOptions(BaseModel):
     shard: str | None = None
     retry_failed: bool = False
     force: tuple[str, ...] = ()
+
+    @property
+    def recipe_name(self) -> str | None:
+        return Path(self.recipe).stem if self.recipe else None
 
     @property
     def share(self) -> tuple[int, int] | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +26,7 @@ class Order:
     listing: Listing
     recipe: Recipe
     given: dict[str, str]  # how `extract` finds the dataset, from any folder
-    replaced: Mapping[str, FeatureSpec] = field(default_factory=dict)  # by a rebuild
+    replaced: Mapping[str, FeatureSpec]  # what its names stood for until now
     on_saved: OnSaved = None
 
     def notes(self, specs: Mapping[str, FeatureSpec]) -> list[str]:
@@ -56,8 +56,9 @@ def order_for(options: RunOptions, store: Store) -> Order:
         "media": options.media and printable(absolute(options.media)),
         "class_prompt": options.class_prompt,
     }
-    recipe, kept = Recipe(options, history.bindings()), {k: v for k, v in given.items() if v}
-    return Order(history, listing, recipe, kept, on_saved=on_saved)
+    own = history.bindings(options.recipe_name)
+    recipe, kept = Recipe(options, history.bindings(), own), {k: v for k, v in given.items() if v}
+    return Order(history, listing, recipe, kept, own, on_saved=on_saved)
 
 
 def _listing(options: ExtractOptions, store: Store) -> tuple[DatasetHistory, Listing, OnSaved]:

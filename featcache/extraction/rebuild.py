@@ -29,7 +29,7 @@ def bound_recipe(options: RunOptions, history: DatasetHistory) -> Recipe:
     }
     chosen = _with_followers(options.features, ours)
     asked = ExtractOptions(source="-", store=options.store, features=chosen, settings=settings)
-    recipe = _BoundRecipe(asked, latest)
+    recipe = _BoundRecipe(asked, latest, latest)
     recipe.name = options.recipe
     return recipe
 
@@ -65,6 +65,9 @@ def _leader(spec: FeatureSpec, bound: Mapping[str, FeatureSpec]) -> FeatureSpec 
 
 class _BoundRecipe(Recipe):
     """Each feature has the teacher, settings and inputs that it is bound with."""
+
+    def _chosen(self, name: str) -> set[str]:
+        return {*self._kept(name), *self._given.get(name, {})}
 
     def _add(self, name: str) -> None:
         if name not in self._teachers and name in self._bound:

@@ -19,15 +19,21 @@ from featcache.validation import validated
 class Recipe:
     """Checked as it is made, before any model is looked for."""
 
-    def __init__(self, options: ExtractOptions, bound: Mapping[str, FeatureSpec]) -> None:
-        """A feature that is needed but not named keeps the settings that it has in `bound`.
-        Given with a recipe, `features` chooses some of its own."""
+    def __init__(
+        self,
+        options: ExtractOptions,
+        bound: Mapping[str, FeatureSpec],
+        own: Mapping[str, FeatureSpec] = {},
+    ) -> None:
+        """A feature that is needed but not named keeps the settings that it has in `bound`, and
+        any keeps those that a rebuild chose for it in `own`. Given with a recipe, `features`
+        chooses some of its own."""
         if not (options.features or options.recipe):
             raise InputError(
                 f"Give --features (any of {','.join(TEACHERS)}, or module:attribute) "
                 f"or --recipe ({', '.join(BUILT_IN)} or a YAML file)."
             )
-        self.name = Path(options.recipe).stem if options.recipe else None
+        self.name, self._own = options.recipe_name, own
         self._bound, self._given = bound, _by_feature(options.settings)
         self._listed = read_recipe(options.recipe) if options.recipe else _named(options.features)
         chosen = options.features if options.recipe and options.features else self._listed
@@ -85,7 +91,23 @@ class Recipe:
         return teacher.of(validated(teacher.settings_type, settings, f"{name}."))
 
     def _settings(self, name: str) -> dict[str, Any]:
-        return self._entries[name].settings | self._given.get(name, {})
+        return self._entries[name].settings | self._kept(name) | self._given.get(name, {})
+
+    def _kept(self, name: str) -> dict[str, Any]:
+        branches = (spec for each, spec in self._own.items() if each.startswith(f"{name}."))
+        old = self._own.get(name) or next(branches, None)
+        # A user's own teacher is recorded by its module's name, however it was written.
+        if (
+            old is None
+            or len({each.rpartition(":")[2] for each in (old.teacher, self._entries[name].teacher)})
+            > 1
+        ):
+            return {}
+        settings = old.options | old.settings
+        return {setting: settings[setting] for setting in old.chosen if setting in settings}
+
+    def _chosen(self, name: str) -> set[str]:
+        return self._kept(name).keys() - self._given.get(name, {}).keys()
 
     def _shared(self, teacher: str, shared: tuple[str, ...]) -> dict[str, Any]:
         """The `shared` settings of that teacher's feature in this run, or else in the dataset."""
@@ -162,6 +184,7 @@ class Recipe:
             versions=teacher.versions() | ({"decoder": DECODER_VERSION} if reads.media else {}),
             settings=teacher.keyed_settings(),
             options=teacher.settings.model_dump(mode="json", include=set(teacher.settings.unkeyed)),
+            chosen=tuple(sorted(self._chosen(name))),
             checkpoint=teacher.checkpoint(resolver),
             inputs=inputs,
             subject=subject,

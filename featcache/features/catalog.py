@@ -1,5 +1,6 @@
 """Which datasets a store holds, and which feature each name stands for in them."""
 
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -67,6 +68,15 @@ class DatasetHistory:
 
     def bindings(self, recipe: str | None = None) -> dict[str, FeatureSpec]:
         return {n: spec for e in self._by_precedence(recipe) for n, spec in e.bindings.items()}
+
+    def how_to_extract(self, *options: str) -> str:
+        """The command that adds to this dataset."""
+        assert self.current is not None
+        given = {"source": self.current.source} | self.current.given
+        words = ["featcache", "extract", given.pop("source")]
+        for option, value in (given | {"name": self.name, "store": self.store.root}).items():
+            words += [f"--{option.replace('_', '-')}", str(value)]
+        return f"Run: {shlex.join([*words, *options])}"
 
     def table(self, entry: Entry) -> ItemTable:
         return read_table(self.store, entry.table)

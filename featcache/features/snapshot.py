@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from featcache.datasets.dataset import Item
 from featcache.errors import AbsentError, InputError, StoreError, unknown
-from featcache.features.catalog import choose_dataset, read_table, table_path
+from featcache.features.catalog import DatasetHistory, choose_dataset, read_table, table_path
 from featcache.features.commits import commit_path
 from featcache.features.durable import VanishedError
 from featcache.features.fingerprints import digest_json
@@ -60,6 +60,11 @@ class Snapshot:
     @property
     def name(self) -> str:
         return self.record.dataset
+
+    @property
+    def history(self) -> DatasetHistory:
+        """As it is now."""
+        return DatasetHistory(self.store, self.name)
 
     @property
     def features(self) -> list[str]:

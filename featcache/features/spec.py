@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from featcache.errors import InputError
 from featcache.features.fingerprints import digest_json
@@ -52,6 +52,8 @@ class FeatureSpec(Record):
     versions: dict[str, str]  # of our adapter and of anything else that shapes the values
     settings: dict[str, Any]  # defaults included
     options: dict[str, Any] = {}  # the settings that change no value, such as where the model is
+    # The settings that a rebuild was given. A later extraction keeps them, unless it is given them.
+    chosen: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
     checkpoint: Checkpoint | None = None
     inputs: dict[str, "FeatureSpec"] = {}
     subject: Subject = "media"

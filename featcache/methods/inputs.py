@@ -1,7 +1,6 @@
 """Finding the features of a dataset that serve a method."""
 
 import itertools
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -29,8 +28,7 @@ class Inputs:
         return self.data.read(self.names[role], self.data.record.bindings[role])
 
     def how_to_extract(self, roles: Iterable[str]) -> str:
-        history = DatasetHistory(self.data.store, self.data.name)
-        return _command(history, self.recipe, [self.needs[role] for role in roles])
+        return _command(self.data.history, self.recipe, [self.needs[role] for role in roles])
 
 
 def bound_features(history: DatasetHistory, recipe: str) -> list[Named]:
@@ -137,13 +135,7 @@ def _is_complete(inputs: Inputs) -> bool:
 
 
 def _command(history: DatasetHistory, recipe: str, needs: list[Need]) -> str:
-    assert history.current is not None
-    given = {"source": history.current.source} | history.current.given
-    words = ["featcache", "extract", given.pop("source")]
-    for option, value in (given | {"name": history.name, "store": history.store.root}).items():
-        words += [f"--{option.replace('_', '-')}", str(value)]
-    words += ["--recipe", recipe]
-    words += ["--features", ",".join(dict.fromkeys(need.teachers[0] for need in needs))]
-    for setting in dict.fromkeys(each for need in needs for each in need.extract_with):
-        words += ["--set", setting]
-    return f"Run: {shlex.join(words)}"
+    features = ",".join(dict.fromkeys(need.teachers[0] for need in needs))
+    settings = dict.fromkeys(each for need in needs for each in need.extract_with)
+    sets = (word for setting in settings for word in ("--set", setting))
+    return history.how_to_extract("--recipe", recipe, "--features", features, *sets)

@@ -35,6 +35,16 @@ class RunRecord(Record):
     versions: dict[str, str]
     notes: list[str]
 
+    def typed_settings(self) -> "TrainSettings":
+        settings: TrainSettings = find_method(self.method).settings_type(**self.settings)
+        return settings
+
+    def new_model(self, data: Snapshot) -> "Model[Any]":
+        from featcache.methods.model import Context
+
+        context = Context(data, self.shapes, self.pretrained)
+        return find_method(self.method)(self.typed_settings(), context)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -70,10 +80,7 @@ class Run:
 
     @cached_property
     def settings(self) -> "TrainSettings":
-        settings: TrainSettings = find_method(self.record.method).settings_type(
-            **self.record.settings
-        )
-        return settings
+        return self.record.typed_settings()
 
     @property
     def features(self) -> dict[str, Named]:
@@ -89,12 +96,6 @@ class Run:
         """The runs that hold its models: itself, or one for each language."""
         return [Run(self.folder / name) for name in self.settings.parts()] or [self]
 
-    def new_model(self, data: Snapshot) -> "Model[Any]":
-        from featcache.methods.model import Context
-
-        context = Context(data, self.record.shapes, self.record.pretrained)
-        return find_method(self.record.method)(self.settings, context)
-
     def model(self, data: Snapshot, epoch: Epoch = "best") -> "Model[Any]":
         """`data` has its features by role."""
         from safetensors import SafetensorError
@@ -105,7 +106,7 @@ class Run:
             raise InputError(
                 f"{self.folder} has no {path.name} yet. Run its train command again to finish it."
             )
-        model = self.new_model(data)
+        model = self.record.new_model(data)
         try:
             model.restore(load_file(path))
         except (SafetensorError, KeyError) as error:

@@ -13,7 +13,6 @@ from featcache.errors import FeatcacheError, InputError
 from featcache.eval import Evaluation, evaluate
 from featcache.eval.results import kept
 from featcache.eval.selection import choose_split
-from featcache.features.catalog import DatasetHistory
 from featcache.features.leases import pins
 from featcache.features.snapshot import Snapshot
 from featcache.features.values import Array
@@ -93,7 +92,7 @@ def _size(data: Snapshot) -> tuple[str, int, int]:
 def _evaluated(data: Snapshot, run: Run) -> tuple[Evaluation | None, str]:
     try:
         split, items, pairs = _size(data)
-        if result := kept(run, DatasetHistory(data.store, data.name), split):
+        if result := kept(run, data.history, split):
             return result, ""
         slow = find_method(run.record.method).scores_pairs and pairs > _NETWORK_PAIRS
         if slow or items > _ENCODED_ITEMS:

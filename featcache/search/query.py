@@ -95,8 +95,7 @@ def _searchable(data: Snapshot, wanted: list[str], teachers: Iterable[str]) -> l
     if not usable:
         raise InputError(
             f"The dataset {data.name!r} has no feature for this search, which reads "
-            f"{', '.join(teachers)}. Run: featcache extract SOURCE --features clip,whisper "
-            f"--store {data.store.root}"
+            f"{', '.join(teachers)}. {data.history.how_to_extract('--features', 'clip')}"
         )
     return [name for name in usable if name in wanted or not wanted]
 

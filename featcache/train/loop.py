@@ -93,7 +93,7 @@ class Trainer:
     def _build(self) -> None:
         seed, device = self._settings.seed, self._group.device
         torch.manual_seed(seed_from(seed))
-        self._model = self._run.new_model(self._inputs.data).to(device).eval()
+        self._model = self._run.record.new_model(self._inputs.data).to(device).eval()
         self._feed = Feed(self._model, self._inputs.data, device)
         self._feed.hold(self._examples)
         self._model.initialise(self._feed.sample(self._examples, seed))

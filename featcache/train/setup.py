@@ -18,7 +18,7 @@ from featcache.features.snapshot import Snapshot
 from featcache.features.store import Store
 from featcache.methods import find_method
 from featcache.methods.inputs import Inputs, bound_features, find_inputs
-from featcache.methods.model import Context, TrainSettings
+from featcache.methods.model import TrainSettings
 from featcache.methods.needs import nested
 from featcache.methods.runs import Run, RunRecord
 from featcache.train.examples import Division
@@ -77,9 +77,7 @@ def _empty_role(inputs: Inputs, division: Division) -> str | None:
 
 def check_buildable(store: Store, record: RunRecord) -> None:
     """The settings may not suit the features, which only the model can tell."""
-    method = find_method(record.method)
-    context = Context(Snapshot(store, record.snapshot), record.shapes, record.pretrained)
-    method(method.settings_type(**record.settings), context)
+    record.new_model(Snapshot(store, record.snapshot))
 
 
 def check_same(run: Run, method: str, given: TrainSettings, dataset: str | None) -> None:
@@ -99,9 +97,8 @@ def check_same(run: Run, method: str, given: TrainSettings, dataset: str | None)
 
 def start(run: Run, store: Store, record: RunRecord) -> None:
     inputs = _inputs(store, record)
-    settings = find_method(record.method).settings_type(**record.settings)
     contents = inputs.data.items.fingerprints("media")
-    seen = contents.take(Division.of(inputs, settings).training.items).drop_null()
+    seen = contents.take(Division.of(inputs, record.typed_settings()).training.items).drop_null()
     publish(run.seen_path, to_parquet(pa.table({"fingerprint": seen})))
     publish(run.record_path, record.model_dump_json(indent=1).encode())
 
@@ -119,13 +116,13 @@ def pinned_inputs(run: Run, store: Store) -> Inputs:
 
 
 def _inputs(store: Store, record: RunRecord) -> Inputs:
-    needs = find_method(record.method).settings_type(**record.settings).needs(training=True)
+    needs = record.typed_settings().needs(training=True)
     return Inputs(Snapshot(store, record.snapshot), record.features, needs, record.method)
 
 
 def for_part(record: RunRecord) -> RunRecord:
     """A part reads only its own roles, from the whole run's commits."""
-    roles = find_method(record.method).settings_type(**record.settings).needs(training=True)
+    roles = record.typed_settings().needs(training=True)
     bindings = {role: record.snapshot.bindings[role] for role in roles}
     snapshot = record.snapshot.model_copy(update={"bindings": bindings})
     changes = {"features": {role: record.features[role] for role in roles}, "snapshot": snapshot}
