@@ -1,10 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-BENCHMARKS ?= clip_speed clip_fidelity whisper_speed overheads teacher_speed recipe_costs \
-	translate_speed qwen_speed training_speed search_speed store_scale extract_scale cluster kills \
-	training_quality speech_helps distillation covr_retrieval gpu
-
 .PHONY: demo test lint benchmarks
 
 demo: .venv/installed
@@ -24,9 +20,7 @@ lint: .venv/installed-lint
 # The peers pin other versions of our libraries, so they get an environment of their own.
 benchmarks: export FEATCACHE_PEER_PYTHON ?= $(CURDIR)/.venv-peers/bin/python
 benchmarks: .venv/installed-test .venv-peers/installed
-	for name in $(BENCHMARKS); do \
-		$(BIN)/python -m benchmarks.$$name || exit 1; \
-	done
+	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "featcache needs Python 3.11 or later. Try: make PYTHON=python3.11")'

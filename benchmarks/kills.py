@@ -242,7 +242,7 @@ def main() -> None:
         reader.join()
         assert reader.exitcode == 0 and len(trial.stored) == len(trial.numbers)
         assert not verify("store").damaged
-    header(*SHARES, "clips", "rows read alongside", "slowest exit")
+    header(*map(str.capitalize, SHARES), "Clips", "Rows read alongside", "Slowest exit")
     row(
         *(kills[name] for name in SHARES),
         len(trial.numbers),

@@ -1,7 +1,5 @@
-"""The time of a rerun with nothing to do, and peak memory against the size of the job."""
+"""Peak memory against the size of the job."""
 
-import statistics
-import sys
 import wave
 from pathlib import Path
 
@@ -10,10 +8,6 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.harness import FEATCACHE
 from featcache.media import read_audio
-
-
-def median_seconds(*command: object) -> float:
-    return statistics.median(harness.seconds(*command) for _ in range(5))
 
 
 def write_talk(folder: Path, minutes: int) -> Path:
@@ -36,7 +30,7 @@ def main() -> None:
         def extract(folder: Path, *options: str) -> list[object]:
             return [*FEATCACHE, "extract", folder, "--store", f"{folder}.store", *options]
 
-        harness.header("job", "peak PSS, all processes")
+        harness.header("Job", "Peak PSS, all processes")
         for count in (50, len(clips)):
             command = extract(
                 harness.copy_into(scratch / str(count), clips[:count]), "--features", "clip"
@@ -49,12 +43,6 @@ def main() -> None:
                 *extract(write_talk(scratch / f"{minutes}m", minutes), *whisper)
             )
             harness.row(f"Whisper base, {minutes} minutes", f"{peak / 1e9:.2f} GB")
-
-        harness.header("command", "time", "share of the import")
-        baseline = median_seconds(sys.executable, "-c", "import torch, open_clip")
-        harness.row("import torch, open_clip", f"{baseline:.2f} s", "")
-        rerun = median_seconds(*command)
-        harness.row(f"rerun, {len(clips)} clips", f"{rerun:.2f} s", f"{rerun / baseline:.3f}")
 
 
 if __name__ == "__main__":

@@ -104,9 +104,12 @@ def whole_run(files):
 
 @torch.inference_mode()
 def main(parts):
+    hf.logging.disable_progress_bar()
     make_model()
     files = sorted(data("msrvtt-1ka").glob("*.mp4"))[:OURS]
-    header("Seconds an item", "Ours", "generate, bfloat16", "Ratio", "generate, float32", "Ratio")
+    header(
+        "Seconds an item", "featcache", "generate, bfloat16", "Ratio", "generate, float32", "Ratio"
+    )
     for name, query in itertools.compress(
         [("qwen_caption", False), ("covr_query", True)], ["caption" in parts, "query" in parts]
     ):

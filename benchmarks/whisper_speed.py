@@ -50,18 +50,20 @@ def main() -> None:
 
     def report(tool: str, seconds: float, texts: dict[str, str]) -> None:
         invented = sum(bool(texts[path.name]) for path in non_speech)
-        words = sum(len(text.split()) for text in texts.values())
         harness.row(
             tool,
             f"{seconds:.1f} s",
-            f"{seconds / ours:.2f}x",
+            f"{seconds / ours:.1f}x",
             f"{word_errors(texts):.1f} %",
             invented,
-            words,
         )
 
     harness.header(
-        f"{len(files)} files", "time", "against featcache", "word errors", "invented", "words"
+        f"{len(files)} files",
+        "Time",
+        "Against featcache",
+        "Word errors",
+        "Non-speech files given text",
     )
     with harness.scratch() as scratch:
         folder, store, out = (

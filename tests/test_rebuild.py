@@ -45,6 +45,25 @@ def test_a_stopped_rebuild_changes_no_name_and_resumes_unasked(lengths, store, m
     assert back["features"]["doubled"]["cached"] == 3
 
 
+@pytest.mark.parametrize("asked", [{"recipe": "zero-shot"}, {"features": "clip,clip_text"}])
+def test_a_nightly_extraction_keeps_what_a_rebuild_chose(clips, store, tmp_path, tiny_clip, asked):
+    def nightly(**settings):
+        summary = featcache.extract(source, store, settings={"clip": settings}, **asked)
+        data = featcache.open(store)
+        models = {data[name].spec.weights.location for name in data}
+        return counts(summary)[0], len(data["clip"]["a"]), models, summary.notes
+
+    (source := clips / "list.csv").write_text("id,caption\na,a cat\n")
+    other = save_clip_model(tmp_path / "other", seed=1)
+    nightly(model=tiny_clip)
+    featcache.rebuild(store, settings={"clip.num_frames": 3, "clip.model": other})
+    source.write_text("id,caption\na,a cat\nb,a dog\n")
+
+    assert nightly() == (1, 3, {other}, [])
+    assert nightly(num_frames=5) == (2, 5, {other}, ["clip: num_frames changed from 3 to 5."])
+    assert nightly()[:3] == (2, 12, {other})
+
+
 def test_edited_code_is_noticed_and_a_chosen_item_is_forced(lengths, store):
     forced = featcache.rebuild(store, "length", force="b")
     assert counts(forced, "length") == counts(forced, "doubled") == (1, 2, 0, 0)
