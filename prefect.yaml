@@ -1,4 +1,4 @@
-# Prefect deployments for one corpus. Copy this file, set the three values marked EDIT, and run
+# Prefect deployments for one corpus. Set the three values marked EDIT, and run
 #   featcache serve --deploy prefect.yaml          (a server and a worker on this machine), or
 #   prefect --no-prompt deploy --all               (on your own server, with a pool "featcache").
 # Relative paths start from the folder that you deploy from. docs/cluster.md has the rest.

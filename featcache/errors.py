@@ -32,6 +32,6 @@ class AbsentError(FeatcacheError, KeyError):
 def unknown(what: str, name: str, choices: Iterable[str]) -> str:
     """The message for a name that is not among `choices`, with the nearest one."""
     known = sorted(choices)
-    nearest = difflib.get_close_matches(name, known, n=1)
+    nearest = difflib.get_close_matches(name, known, n=1) or [k for k in known if k == name.lower()]
     guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(known) or 'none'}."

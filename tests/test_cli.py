@@ -44,7 +44,7 @@ def test_every_command_prints_one_json_value(clips, store, tiny_clip):
     assert summary["seconds"].keys() >= {"decoding", "inference", "writing"}
     clip = cli_json("status", "--store", store)["datasets"]["m"]["features"]["clip"]
     assert (clip["value"], clip["outcomes"]) == ("float16 [12, 32]", {"ok": 2})
-    assert {hit["id"] for hit in cli_json("search", "one", "--store", store)} == {"a", "b"}
+    assert {hit["id"] for hit in cli_json("search", "only", "one", "--store", store)} == {"a", "b"}
     assert cli_json("evaluate", "zero-shot", "--store", store)["t2v"]["R@5"] == 100
     assert "zero-shot" in cli_json("recipes")
     assert "2 captions against 2 items" in cli("evaluate", "zero-shot", "--store", store).stdout
@@ -88,6 +88,7 @@ def test_mistakes_exit_with_2_and_a_message_without_a_traceback(arguments, store
         "Bad value 'gpu' for device": ["extract", *arguments, "--device", "gpu"],
         "Cannot get the model": ["extract", *arguments, "--set", "clip.model=no/such-model"],
         "There is no store": ["search", "x", "--store", store],
+        "is ViT-B-32/openai": ["extract", *arguments, "--set", "clip.model=ViT-B/32"],
         "Unknown method": ["evaluate", "zeroshot", "--store", store],
     }
     if not torch.cuda.is_available():
@@ -97,6 +98,14 @@ def test_mistakes_exit_with_2_and_a_message_without_a_traceback(arguments, store
         assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
         assert message in done.stderr and message in json.loads(done.stdout)["error"]
     assert not store.exists()
+
+
+def test_a_fault_in_a_users_feature_shows_only_their_code(clips, store, tmp_path):
+    code = "import featcache\n@featcache.feature(frames=1)\ndef bad(sample):\n    return 1 / 0\n"
+    (tmp_path / "mine.py").write_text(code)
+    done = cli("extract", clips, "--store", store, "--features", "mine:bad", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("File ")) == (1, 1)
+    assert 'mine.py", line 4' in done.stderr and "Your feature raised ZeroDivision" in done.stderr
 
 
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(arguments):

@@ -53,7 +53,8 @@ class ModelFiles:
             status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", 0)
             if status == 404 and re.fullmatch("[0-9a-f]{40}", self.revision):
                 return None
-            cause = str(error.__cause__ or error).strip().splitlines()[0]
+            cause = str(error.__cause__ or error).strip().splitlines()[0].rstrip(".")
+            cause = f"status {status} for {file}" if status else cause
             raise InputError(
                 f"Cannot get the model {self.location!r} from the Hugging Face hub ({cause}). "
                 "Check the name, the network and your access, or give a local folder instead."

@@ -1,6 +1,7 @@
 """Finding an open_clip model's weights and configuration from any of its names."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from featcache.errors import InputError, unknown
 
 DEFAULT_MODEL = "timm/vit_base_patch32_clip_224.openai"
 
+_OTHER_NAMES = r"(?i)(?:openai/clip-)?vit-([bl])(?:/|-|ase-patch|arge-patch)(\d\d)"
 _WEIGHT_FILES = (
     "open_clip_model.safetensors",
     "open_clip_pytorch_model.safetensors",
@@ -40,6 +42,9 @@ def is_plain(config: dict[str, Any]) -> bool:
 def locate_clip(name: str) -> Located:
     """`name` is a hub id, a folder, `ARCHITECTURE/TAG` or `ARCHITECTURE/path/to/weights`."""
     name = name.removeprefix("hf-hub:").removeprefix("local-dir:")
+    if theirs := not os.path.isdir(name) and re.fullmatch(_OTHER_NAMES, name):
+        ours = f"ViT-{theirs[1].upper()}-{theirs[2]}/openai"
+        raise InputError(f"Models go by open_clip's names, in which {name} is {ours}.")
     if name != DEFAULT_MODEL and not os.path.isdir(name) and (located := _registered(name)):
         return located
     files = ModelFiles.named(name)

@@ -73,7 +73,7 @@ class Access(NamedTuple):
 
     def check(self) -> None:
         if importlib.util.find_spec("openai") is None:
-            raise InputError("An endpoint needs its client: pip install 'featcache[openai]'.")
+            raise InputError("An endpoint needs its client: pip install openai")
         self.key()
 
 

@@ -27,5 +27,11 @@ def main() -> None:
     except FeatcacheError as error:
         output.print_error(str(error), as_json="--json" in sys.argv)
         sys.exit(error.exit_status)
+    except Exception as error:
+        if not output.print_users_frames(error):
+            raise
+        cause = f"Your feature raised {error!r}. Finished items are kept; mend it and run again."
+        output.print_error(cause, as_json="--json" in sys.argv)
+        sys.exit(1)
     finally:
         gc.freeze()  # or the interpreter spends half a second on them as it exits

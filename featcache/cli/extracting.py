@@ -103,9 +103,15 @@ def serve(
     ] = None,
     port: Annotated[int, Option(help="On 127.0.0.1; 0 takes any free one.")] = 4200,
     pool: Annotated[str, Option(help="The work pool's name.")] = "featcache",
+    template: Annotated[
+        bool, Option("--template", help="Only print a prefect.yaml to fill in.")
+    ] = False,
     json: o.Json = False,
 ) -> None:
     """Run a Prefect server, work pool and worker on this machine, for schedules."""
+    if template:
+        _print_file(Path(featcache.__file__).parent / "flows/prefect.yaml", json)
+        return
     from featcache.flows import serve as serving
 
     def on_ready(service: serving.Service) -> None:
@@ -128,7 +134,11 @@ def recipes(
     if name is None:
         output.show(list(BUILT_IN), lambda each: print(*each, sep="\n"), json)
     else:
-        output.show(Path(BUILT_IN[name]).read_text("utf-8"), lambda text: print(text, end=""), json)
+        _print_file(BUILT_IN[name], json)
+
+
+def _print_file(path: Path, as_json: bool) -> None:
+    output.show(path.read_text("utf-8"), lambda text: print(text, end=""), as_json)
 
 
 def _run(call: str, given: dict[str, Any]) -> None:

@@ -1,11 +1,14 @@
 """Printing results, for people or as JSON."""
 
 import json
+import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
+import featcache
 from featcache.wording import inert
 
 T = TypeVar("T")
@@ -26,6 +29,15 @@ def print_error(message: str, as_json: bool = False) -> None:
     print(f"Error: {inert(message)}", file=sys.stderr)
     if as_json:
         print(json.dumps({"error": message}))
+
+
+def print_users_frames(error: Exception) -> bool:
+    """The part of the traceback that lies in a user's own feature, if any does."""
+    frames, ours = traceback.extract_tb(error.__traceback__), os.path.dirname(featcache.__file__)
+    last = max(n for n, frame in enumerate(frames) if frame.filename.startswith(ours + os.sep))
+    theirs = frames[last + 1 :] if frames[last].filename.endswith("teachers/custom.py") else []
+    sys.stderr.writelines(traceback.format_list(theirs))
+    return bool(theirs)
 
 
 def table(

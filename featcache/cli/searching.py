@@ -17,7 +17,7 @@ commands = typer.Typer()
 def search(
     store: Store,
     text: Annotated[
-        str | None, Argument(metavar="[TEXT]", help="What is shown, said or heard.")
+        list[str] | None, Argument(metavar="TEXT", help="What is shown, said or heard.")
     ] = None,
     like: Annotated[
         str | None, Option(metavar="FILE", help="An example clip, sound or image.")
@@ -38,6 +38,8 @@ def search(
     from featcache.search import search
 
     options: dict[str, Any] = {"like": like, "edit": edit, "run": run, "top": top, "name": name}
-    hits = search(text, store, features=names(features), device=device, **options)
+    hits = search(
+        " ".join(text) if text else None, store, features=names(features), device=device, **options
+    )
     about = {key: value for key, value in vars(hits).items() if value}
     output.show([asdict(hit) | about for hit in hits], lambda _: print_hits(hits), json)

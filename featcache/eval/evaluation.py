@@ -48,6 +48,8 @@ def evaluate(
         raise InputError(
             f"{method} has to be trained first: featcache train {method} --store {store} --out RUN"
             if str(method) in METHODS
+            else f"{method} is not the folder of a training run."
+            if "/" in str(method)
             else unknown("method", str(method), ["zero-shot", "covr-r"]) + " Or a run's folder."
         )
     root = Store.existing(store)

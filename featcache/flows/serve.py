@@ -28,7 +28,9 @@ def serve(port: int, pool: str, deploy: str | None, on_ready: Callable[[Service]
     """Runs until it is interrupted. Runs under way then commit what they have finished."""
     file = Path(deploy).expanduser().absolute() if deploy else None
     if file and not file.is_file():
-        raise InputError(f"--deploy {deploy}: there is no such file.")
+        raise InputError(
+            f"--deploy {deploy}: there is no such file. Make one: featcache serve --template"
+        )
     password_file = _password_file()
     password = password_file.read_text().strip()
     os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(prefect_home() / "ui"))

@@ -118,9 +118,7 @@ class Whisper(Teacher[WhisperSettings]):
 class _Reference(Whisper):
     def check_ready(self, spec: FeatureSpec, items: ItemTable) -> None:
         if importlib.util.find_spec("whisper") is None:
-            raise InputError(
-                "engine=openai-whisper needs its package: pip install 'featcache[openai-whisper]'."
-            )
+            raise InputError("engine=openai-whisper needs its package: pip install openai-whisper")
         from featcache.backbones.whisper_reference import languages
 
         self._check_language(languages(spec.weights))
