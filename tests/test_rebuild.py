@@ -64,6 +64,17 @@ def test_a_nightly_extraction_keeps_what_a_rebuild_chose(clips, store, tmp_path,
     assert nightly()[:3] == (2, 12, {other})
 
 
+def test_a_feature_that_never_finished_can_be_given_up(extract, clips, store, tmp_path):
+    code = "import featcache\n@featcache.feature(frames=1)\ndef bad(sample):\n    return 1 / 0\n"
+    (tmp_path / "faulty.py").write_text(code)
+    extract(clips)
+    with pytest.raises(ZeroDivisionError):
+        extract(clips, f"{tmp_path}/faulty.py:bad")
+    for unfinished, names in ((False, ["bad", "clip"]), (True, ["clip"])):
+        featcache.gc(store, delete=True, grace_seconds=0, unfinished=unfinished)
+        assert sorted(featcache.open(store).features) == names
+
+
 def test_edited_code_is_noticed_and_a_chosen_item_is_forced(lengths, store):
     forced = featcache.rebuild(store, "length", force="b")
     assert counts(forced, "length") == counts(forced, "doubled") == (1, 2, 0, 0)

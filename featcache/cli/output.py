@@ -35,7 +35,8 @@ def print_users_frames(error: Exception) -> bool:
     """The part of the traceback that lies in a user's own feature, if any does."""
     frames, ours = traceback.extract_tb(error.__traceback__), os.path.dirname(featcache.__file__)
     last = max(n for n, frame in enumerate(frames) if frame.filename.startswith(ours + os.sep))
-    theirs = frames[last + 1 :] if frames[last].filename.endswith("teachers/custom.py") else []
+    called = frames[last].filename.endswith(("teachers/custom.py", "teachers/user_code.py"))
+    theirs = [each for each in frames[last + 1 :] if called and "importlib" not in each.filename]
     sys.stderr.writelines(traceback.format_list(theirs))
     return bool(theirs)
 

@@ -32,7 +32,8 @@ def print_status(status: "StoreStatus") -> None:
         ]
         table(("feature", "model", "value", "size", "outcomes"), rows, [3])
         if dataset.unfinished:
-            say("The last extraction has not finished. If it was stopped, run it again.")
+            say("The last extraction has not finished. If it was stopped, run it again,")
+            say("or give it up with featcache gc --delete --unfinished --grace 0.")
     for pin in status.pins:
         say(f"Snapshot {pin['snapshot']} is pinned by {pin['holder']}")
 

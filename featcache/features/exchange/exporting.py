@@ -128,7 +128,7 @@ def _exportable(feature: Feature, partial: bool) -> Feature:
     if not partial and (pending := feature.rows.where(Status.PENDING).sum()):
         raise InputError(
             f"{pending:,} values of {feature.name} are not computed yet. Run featcache extract "
-            "again, or give --partial to mask them."
+            "again, choose others with --features, or give --partial to mask them."
         )
     return feature
 

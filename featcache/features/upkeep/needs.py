@@ -28,8 +28,9 @@ class Needs:
             for path in files.keys() - old.keys():
                 self.tables.add(files[path].table)
                 self._add(path, files[path].bindings.values())
-            self._add_ruling(old)
-            self._add_ruling(files)
+            for some in (old, files):
+                finished = {path: entry for path, entry in some.items() if entry.complete}
+                self._add_ruling(some if keep_unfinished else finished or some)
             for path, spec in _unfinished(files):
                 if keep_unfinished and spec.key not in self.features:
                     self.unfinished.add(spec.key)
