@@ -113,14 +113,22 @@ def prepare(items: int) -> None:
     measured(extract("folder", items))
 
 
+def uncache(root: Path) -> None:
+    """Or else the small size would be read from memory, and the large one from the disk."""
+    for folder, _, names in os.walk(root):
+        for name in names:
+            os.posix_fadvise(
+                file := os.open(f"{folder}/{name}", os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED
+            )
+            os.close(file)
+
+
 def first_runs(sizes: list[int]) -> None:
     harness.header("Items", "First run", "Times the row above", "The driver's peak RSS")
     before = None
     for items in sizes:
         shutil.rmtree(job("manifest", items)[1], ignore_errors=True)
-        for folder, _, names in os.walk(make(items)):  # both sizes start from the page cache
-            for name in names:
-                Path(folder, name).read_bytes()
+        uncache(make(items))
         seconds, peak = measured(extract("manifest", items))
         ratio = f"{seconds / before:.1f}x" if before else ""
         harness.row(f"{items:,}", f"{seconds:.1f} s", ratio, f"{peak / 1e9:.2f} GB")

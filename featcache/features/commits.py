@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +32,6 @@ COMMIT_SCHEMA = pa.schema(
     }
 )
 _TEXT_COLUMNS = ["status", "reason", "origin"]
-_READERS = 4  # of commits at once, which hides the delays of a shared file system too
 _MERGED = "-merged"  # in the name of a commit that replaces others, so that listing opens no more
 
 
@@ -108,17 +106,14 @@ class Log(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path, commit_ids: Sequence[str]) -> "Log":
-        def read(commit_id: str) -> tuple[pa.Table, list[SegmentLayout]]:
-            commit = open_commit(folder, commit_id)
-            return commit.read(use_threads=len(commit_ids) < _READERS), layouts_of(commit)
-
         tables, segments = [], list[MappedSegment]()
-        with ThreadPoolExecutor(_READERS) as threads:
-            each = threads.map if len(commit_ids) >= _READERS else map
-            for table, layouts in each(read, commit_ids):
-                numbers = table["segment"].to_numpy()
-                tables.append(with_segments(table, numbers, len(segments)) if segments else table)
-                segments += [MappedSegment(folder, layout) for layout in layouts]
+        for commit_id in commit_ids:
+            commit = open_commit(folder, commit_id)
+            table = commit.read(use_threads=commit.metadata.num_rows > 20_000)
+            if segments:
+                table = with_segments(table, table["segment"].to_numpy(), len(segments))
+            tables.append(table)
+            segments += [MappedSegment(folder, layout) for layout in layouts_of(commit)]
         return cls(pa.concat_tables(tables or [COMMIT_SCHEMA.empty_table()]), segments)
 
     def column(self, name: str) -> pa.Array:
