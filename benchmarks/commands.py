@@ -107,7 +107,8 @@ def each_command(original: Path, captioned: bool, way: str) -> dict[str, tuple[f
 
 
 def small() -> None:
-    store, manifest = msrvtt_store(), harness.data("msrvtt-1ka/captions-all20.csv")
+    store, manifest = WORK / "commands-small", harness.data("msrvtt-1ka/captions-all20.csv")
+    featcache.extract(manifest, store, recipe="clip4clip", name="msrvtt", progress=False)
     each_command(store, True, "call")  # so that no import is timed
     commands, calls = (each_command(store, True, way) for way in ("command", "call"))
     harness.header("250 clips, 5,000 captions", "The command", "The call, once imported")

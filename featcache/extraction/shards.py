@@ -13,7 +13,7 @@ from featcache.features.index import Rows, find_rows, list_commits
 from featcache.features.items import ItemTable
 from featcache.features.spec import FeatureSpec
 from featcache.features.store import Store
-from featcache.features.values import Array
+from featcache.features.values import Array, ranges
 from featcache.media.requests import Request, Span
 from featcache.teachers import teacher_of
 
@@ -62,8 +62,7 @@ class Shard:
             if spec.per_caption:
                 offsets = self.items.offsets(spec.subject)
                 starts, counts = offsets[positions], offsets[positions + 1] - offsets[positions]
-                shifts = np.repeat(starts - (np.cumsum(counts) - counts), counts)
-                places[spec.key] = shifts + np.arange(counts.sum())
+                places[spec.key] = ranges(starts, counts)
             else:
                 places[spec.key] = positions
         return places

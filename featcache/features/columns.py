@@ -8,7 +8,6 @@ import numpy as np
 from featcache.errors import InputError, unknown
 from featcache.features.outcomes import WITH_VALUE, Status
 from featcache.features.reader import Feature
-from featcache.features.segments import OFFSETS
 from featcache.features.values import Array, to_value
 
 
@@ -33,8 +32,7 @@ class Column:
         """Of each ragged row, and zero where there is none."""
         rows, lengths = self.feature.rows, np.zeros(len(self.present), np.int64)
         for segment, members in rows.by_segment(self.present):
-            offsets, at = segment.array(self.field + OFFSETS), rows.row[members]
-            lengths[members] = offsets[at + 1] - offsets[at]
+            lengths[members] = segment.lengths(self.field, rows.row[members])
         return lengths
 
     @property

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from featcache.features.checksums import RowHasher, array_digest, flat_bytes
 from featcache.features.durable import DamagedError
-from featcache.features.values import Array, Fields
+from featcache.features.values import Array, Fields, ranges
 
 KEYS = "fingerprints"
 OFFSETS = "_offsets"  # `<field>_offsets` says where each row of a ragged field begins
@@ -118,6 +118,18 @@ class MappedSegment:
         if (offsets := arrays.get(name + OFFSETS)) is None:
             return arrays[name][row, ...].copy()
         return arrays[name][offsets.item(row) : offsets.item(row + 1)].copy()
+
+    def lengths(self, name: str, rows: Array) -> Array:
+        offsets = self.array(name + OFFSETS)
+        lengths: Array = offsets[rows + 1] - offsets[rows]
+        return lengths
+
+    def take(self, name: str, rows: Array) -> Array:
+        """Stacked, or end to end if that is how they lie."""
+        if name + OFFSETS in self.layout:
+            rows = ranges(self.array(name + OFFSETS)[rows], self.lengths(name, rows))
+        taken: Array = self.array(name).take(rows, 0)
+        return taken
 
     @cached_property
     def checksum(self) -> RowHasher:

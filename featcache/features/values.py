@@ -34,6 +34,12 @@ class Transcript:
         return {"values": utf8(self.text), "details": utf8(json.dumps(details, ensure_ascii=False))}
 
 
+def ranges(starts: Array, lengths: Array) -> Array:
+    """The positions in all these stretches, end to end."""
+    shifts: Array = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return shifts + np.arange(len(shifts))
+
+
 def utf8(text: str) -> Array:
     return np.frombuffer(text.encode(), np.uint8)
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from featcache.features.backends import BACKENDS, checked_backend
 from featcache.features.commits import Log, all_commits, live_commits, with_segments
 from featcache.features.running import running
-from featcache.features.segments import OFFSETS, MappedSegment, SegmentLayout
+from featcache.features.segments import KEYS, OFFSETS, MappedSegment, SegmentLayout
 from featcache.features.store import Store
 from featcache.features.values import Array, Fields
 from featcache.features.writer import SEGMENT_BYTES, drafting
@@ -139,16 +139,10 @@ def _groups(parts: Sequence[_Part]) -> Iterator[list[_Part]]:
 def _joined(parts: Sequence[_Part]) -> Fields:
     pieces = defaultdict[str, list[Array]](list)
     for part in parts:
-        arrays = part.segment.arrays()
-        for name, array in arrays.items():
-            if name + OFFSETS in arrays:
-                # Only the offsets of the rows in use have been checked.
-                starts, ends = (arrays[name + OFFSETS][part.rows + side] for side in (0, 1))
-                pieces[name + OFFSETS].append(ends - starts)
-                spans = zip(starts.tolist(), ends.tolist(), strict=True)
-                pieces[name].append(np.concatenate([array[start:end] for start, end in spans]))
-            elif not name.endswith(OFFSETS):
-                pieces[name].append(array[part.rows])
+        for name in (KEYS, *part.segment.fields):
+            pieces[name].append(part.segment.take(name, part.rows))
+            if name + OFFSETS in part.segment.layout:
+                pieces[name + OFFSETS].append(part.segment.lengths(name, part.rows))
         part.segment.release()
     joined = {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}
     return {n: np.append(0, a.cumsum()) if n.endswith(OFFSETS) else a for n, a in joined.items()}
