@@ -12,10 +12,10 @@ from tests.conftest import DEMO
 from tests.making import cli
 from tests.test_search import CAPTIONS
 
+PAGES = "datasets extending features getting-started report search store training"
 
-@pytest.mark.parametrize(
-    "page", ["datasets", "extending", "features", "search", "store", "training"]
-)
+
+@pytest.mark.parametrize("page", PAGES.split())
 def test_the_examples_of_a_page_run(page, demo_store, tmp_path, monkeypatch):
     text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
