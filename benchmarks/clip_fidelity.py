@@ -70,7 +70,7 @@ def compare(name: str, precision: str, store: Path) -> None:
     featcache.extract(source, store, recipe="zero-shot", settings=settings, progress=False)
     data = featcache.open(store)
     cells = [worst(data["clip"].take(data.ids), expected["frames"], bound), "", "", ""]
-    if data.items.captions:
+    if len(data.items.captions):
         videos = unit_length(unit_length(expected["frames"]).mean(axis=1))
         scores, owners = unit_length(expected["texts"]) @ videos.T, data.items.owners("captions")
         ranks, _ = retrieval_ranks(lambda t, v: scores[t, v].copy(), owners, len(videos))

@@ -139,7 +139,7 @@ class Gallery:
         """One for each item."""
         table = self._selection.inputs.data.items
         firsts = np.sort(np.unique(owners[order], return_index=True)[1])[:_QUERIES_NAMED]
-        texts = table.column("captions").flatten().take(captions[order[firsts]]).to_pylist()
+        texts = table.captions.take(captions[order[firsts]]).to_pylist()
         ids = table.column("id").take(self._selection.items[owners[order[firsts]]]).to_pylist()
         return list(map(Query, texts, ids, ranks[order[firsts]].tolist()))
 
@@ -147,7 +147,7 @@ class Gallery:
         labelled = np.flatnonzero(prompts >= 0)
         if not len(labelled):
             return {}
-        written = np.array(self._selection.inputs.data.items.captions, object)[prompts[labelled]]
+        written = np.asarray(self._selection.inputs.data.items.captions.take(prompts[labelled]))
         _, firsts, classes = np.unique(written, return_index=True, return_inverse=True)
         score, right = self.against(self.scorer.texts(prompts[labelled[firsts]], role)), 0
         for start in range(0, len(prompts), self._size):

@@ -86,7 +86,7 @@ class Selection:
         prompts: dict[str, str] = {}
         for label, position in zip(labels.to_pylist(), last.tolist(), strict=True):
             if label is not None:
-                text = table.captions[position] if position >= 0 else ""
+                text = table.captions[position].as_py() if position >= 0 else ""
                 if label not in text or prompts.setdefault(label, text) != text:
                     return none
         labelled = np.asarray(labels.is_valid())

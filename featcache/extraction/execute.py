@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Callable
 
+import pyarrow as pa
+
 from featcache.extraction.commits import Committer
 from featcache.extraction.computing import StageResult, compute
 from featcache.extraction.models import Models
@@ -22,6 +24,7 @@ def run_stage(
     total, shown = shard.size, 0
     if not total:
         return StageResult()
+    pa.default_memory_pool().release_unused()  # what looking up a large dataset left over
     with progress_bar(", ".join(plan.names(stage)), plan.show_progress) as show:
 
         def advance(done: int) -> None:

@@ -63,7 +63,7 @@ class Inputs:
         }
         caption = values.pop(CAPTIONS_ROLE, "")
         if reads.captions and CAPTIONS_ROLE not in fields:
-            caption = self._shard.items.captions[position]
+            caption = self._shard.items.captions[position].as_py()
         return Given(
             caption=caption.text if isinstance(caption, Transcript) else str(caption),
             text=text,

@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import pyarrow as pa
-
 from featcache.errors import StoreError
 from featcache.extraction.arrays import ArrayTask
 from featcache.extraction.binding import announce, bind
@@ -53,7 +51,6 @@ def _run(plan: Plan, run: RunStage) -> Summary:
     table = announce(plan)
     for warning in space_warnings(plan):
         logging.getLogger("featcache").warning(warning)
-    pa.default_memory_pool().release_unused()  # what planning a large dataset left over
     results = [run(plan, stage) for stage in plan.stages]
     plan.close()  # a queue's jobs go back as early as they can
     rows = {s.key: plan.rows(s) if results else plan.work[s.key].rows for s in plan.specs.values()}

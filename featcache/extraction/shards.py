@@ -111,8 +111,7 @@ class Shard:
         for key, spec in self.specs.items():
             positions = np.flatnonzero(self.todo[key])
             if spec.per_caption:
-                captions = self.items.table["captions"].combine_chunks().flatten().take(positions)
-                spaces = pc.count_substring(captions, " ").to_numpy()
+                spaces = pc.count_substring(self.items.captions, " ").to_numpy()[positions]
                 positions = positions[np.argsort(spaces, kind="stable")]
             yield from (Job(position, (key,)) for position in _each(positions))
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow.compute as pc
 
 from featcache.extraction.computing import StageResult
 from featcache.extraction.plan import Plan
 from featcache.features.index import Rows
+from featcache.features.joins import first_matches
 from featcache.features.outcomes import ABSENT, FAILED, NOT_STORED, Status
 
 _MAX_LISTED = 1000
@@ -72,7 +72,7 @@ def summarise(
         )
         fresh = now.where(*NOT_STORED)
         if len(made := written.get(spec.key, ())):
-            fresh |= np.asarray(pc.is_in(fingerprints, fingerprints.take(made)))
+            fresh |= first_matches(fingerprints, fingerprints.take(made)) >= 0
         # A retried stage reports only its last try.
         fresh |= plan.work[spec.key].rows.where(Status.PENDING)
         ok, failed = now.where(Status.OK), now.where(*FAILED, *NOT_STORED)

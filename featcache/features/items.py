@@ -89,10 +89,9 @@ class ItemTable:
         return None
 
     @cached_property
-    def captions(self) -> list[str]:
+    def captions(self) -> pa.Array:
         """All of them, item after item."""
-        captions: list[str] = self.column("captions").flatten().to_pylist()
-        return captions
+        return self.column("captions").flatten()
 
     @cached_property
     def is_query(self) -> Array:

@@ -142,7 +142,7 @@ class FromTable(Translate):
     def check_ready(self, spec: FeatureSpec, items: ItemTable) -> None:
         if spec.inputs:  # its texts are not made yet
             return
-        found, captions = translations(self.settings), dict.fromkeys(items.captions)
+        found, captions = translations(self.settings), items.captions.unique().to_pylist()
         lacking = [caption for caption in captions if comparable(caption) not in found]
         what = f"{spec.weights.name} has no {self.settings.code} translation for"
         if len(lacking) == len(captions):
