@@ -22,7 +22,8 @@ def test_the_examples_of_a_page_run(page, demo_store, tmp_path, monkeypatch):
     shutil.copytree(DEMO, "clips")
     shutil.copytree(demo_store, "store", ignore=shutil.ignore_patterns("datasets"))
     rows = "".join(f"{name},{caption}\n" for name, caption in CAPTIONS.items())
-    Path("clips/captions.csv").write_text(f"id,caption\n{rows}")
+    own = re.search(r"`clips/captions.csv`:\n\n```csv\n(.*?)```", text, re.DOTALL)
+    Path("clips/captions.csv").write_text(own[1] if own else f"id,caption\n{rows}")
     featcache.extract("clips", "store", "clip,whisper", settings={"whisper.model": "base"})
     examples = re.findall(r"```(sh|python|yaml)\n(.*?)```", text, re.DOTALL)
     assert examples

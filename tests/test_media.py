@@ -1,3 +1,4 @@
+import itertools
 import socket
 import wave
 from fractions import Fraction
@@ -94,6 +95,21 @@ def test_a_long_mp4_is_read_by_its_header_unless_it_is_cut(tmp_path, monkeypatch
         assert np.allclose(read_audio(path, start_seconds=4).samples, sound.samples, atol=1e-3)
     path.write_bytes(path.read_bytes()[:-30])
     assert read_frames(path).status == "damaged"
+
+
+@pytest.mark.parametrize("packets", range(60, 68))
+def test_a_long_mp4_that_lost_its_last_b_frames_is_read_as_a_short_one(
+    encoded, tmp_path, monkeypatch, packets
+):
+    with av.open(encoded("pyramid.mp4")[0]) as whole, av.open(tmp_path / "a.mp4", "w") as cut:
+        stream = cut.add_stream_from_template(whole.streams.video[0])
+        for packet in itertools.islice(whole.demux(video=0), packets):
+            packet.stream = stream
+            cut.mux(packet)
+    expected = read_frames(tmp_path / "a.mp4", 3)
+    monkeypatch.setattr(scan, "_LONG_FRAMES", 0)
+
+    assert np.allclose(read_frames(tmp_path / "a.mp4", 3).times_seconds, expected.times_seconds)
 
 
 def test_per_second_sampling_gives_one_frame_a_second_up_to_the_limit(encoded):

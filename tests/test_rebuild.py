@@ -1,5 +1,6 @@
 """A changed feature is built beside the old one, and takes its name only when complete."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -59,9 +60,55 @@ def test_a_nightly_extraction_keeps_what_a_rebuild_chose(clips, store, tmp_path,
     featcache.rebuild(store, settings={"clip.num_frames": 3, "clip.model": other})
     source.write_text("id,caption\na,a cat\nb,a dog\n")
 
-    assert nightly() == (1, 3, {other}, [])
+    assert nightly() == (1, 3, {other}, ["clip has the model, num_frames that a rebuild chose."])
     assert nightly(num_frames=5) == (2, 5, {other}, ["clip: num_frames changed from 3 to 5."])
     assert nightly()[:3] == (2, 12, {other})
+
+
+@pytest.fixture
+def recipes(clips, store, tmp_path, tiny_clip):
+    """Extracts with a recipe of these settings, and gives each feature's model."""
+    (clips / "list.csv").write_text("id,caption\na,a cat\n")
+
+    def extract(name, text=(), **picture):
+        recipe = {
+            "clip": {"settings": {"model": tiny_clip} | picture},
+            "clip_text": {"settings": dict(text)},
+        }
+        (tmp_path / f"{name}.yaml").write_text(json.dumps(recipe))
+        featcache.extract(clips / "list.csv", store, recipe=tmp_path / f"{name}.yaml")
+        return models(store, name)
+
+    return extract
+
+
+def models(store, recipe=None):
+    data = featcache.open(store, recipe=recipe)
+    return [data[name].spec.weights.location for name in ("clip", "clip_text")]
+
+
+def test_no_rebuild_parts_a_text_feature_from_its_model(recipes, store, tmp_path, tiny_clip):
+    other = save_clip_model(tmp_path / "other", seed=1)
+    recipes("few", num_frames=2), recipes("both", {"model": tiny_clip})
+
+    summary = featcache.rebuild(store, settings={"clip.model": other, "clip_text.model": other})
+
+    assert "rebuild with --recipe few" in summary.notes[0]
+    assert models(store, "few") == [tiny_clip] * 2
+    assert models(store, "both") == recipes("both", {"model": tiny_clip}) == [other] * 2
+    featcache.rebuild(store, settings={"clip.model": tiny_clip})
+    assert models(store) == [tiny_clip] * 2
+
+
+def test_a_recipe_that_is_edited_after_a_rebuild_rules_again(recipes, store):
+    def frames(**settings):
+        recipes("own", **settings)
+        return len(featcache.open(store)["clip"]["a"])
+
+    frames(num_frames=2)
+    featcache.rebuild(store, settings={"clip.num_frames": 3})
+
+    assert [frames(num_frames=n) for n in (2, 2, 4, 2)] == [3, 3, 4, 2]
 
 
 def test_a_feature_that_never_finished_can_be_given_up(extract, clips, store, tmp_path):

@@ -171,6 +171,50 @@ def test_spans_of_one_file_in_two_splits_are_a_leak(extract, clips, store, tmp_p
     assert result["duplicates"]["exact"]["pairs"] == 0
 
 
+def test_a_span_of_a_copy_is_a_leak(extract, clips, store, tmp_path):
+    shutil.copy(clips / "a.mp4", clips / "copy.mp4")
+    cut = {"id": "copy", "start": 1, "end": 2, "split": "test"}
+    extract(manifest(clips, {"id": "a", "split": "train"}, cut))
+
+    result = featcache.report(store, tmp_path / "report.html")
+
+    assert result.duplicates["spans"] == {"pairs": 1, "across_splits": 1}
+
+
+def test_each_two_splits_that_share_a_clip_are_shown(extract, clips, store, tmp_path, show):
+    (clips / "empty.mp4").touch()
+    splits, files = ("val", "train", "test"), ("a.mp4", "empty.mp4")
+    extract(
+        manifest(clips, *({"id": f[0] + s, "path": f, "split": s} for s in splits for f in files))
+    )
+
+    page = show(featcache.report(store, tmp_path / "report.html"))
+
+    assert [row[:2] for row in rows(page, "#duplicates")] == [
+        ["aval val", "atrain train"],
+        ["aval val", "atest test"],
+        ["atrain train", "atest test"],
+    ]
+
+
+def test_an_import_is_checked_by_the_files_of_its_manifest(clips, store, tmp_path, show):
+    (tmp_path / "arrays").mkdir()
+    places = {"x": ("a.mp4", "train"), "y": ("a.mp4", "test"), "z": ("b.mp4", "test")}
+    for number, name in enumerate(places):
+        np.save(tmp_path / f"arrays/{name}.npy", np.eye(3)[number])
+    items = [{"id": name, "path": path, "split": s} for name, (path, s) in places.items()]
+
+    def report(*items):
+        source, name = manifest(clips, *items), str(len(items))
+        featcache.import_features(tmp_path / "arrays", store, "theirs", name=name, manifest=source)
+        return featcache.report(store, tmp_path / "report.html", name=name)
+
+    assert report(*items).duplicates["exact"] == {"pairs": 1, "across_splits": 1}
+    page = show(report(items[0], items[2]))
+    assert "near ones could not be looked for" in page.inner_text("#findings")
+    assert page.locator("article img").count() == 24
+
+
 def test_runs_stand_side_by_side(training_store, store, tmp_path, show, monkeypatch):
     shutil.copytree(training_store, store, ignore=shutil.ignore_patterns("pins"))
     quick = {"epochs": 2, "batch_size": 8}
@@ -194,6 +238,7 @@ def test_runs_stand_side_by_side(training_store, store, tmp_path, show, monkeypa
         str(worst.rank),
     ]
     assert worst.rank > expected.best_queries[0].rank and worst.id in worst.caption
+    assert not any(query in expected.best_queries for query in expected.worst_queries)
     assert page.locator("#runs .key").all_inner_texts() == ["mean", "eagle"]
 
     shutil.copy(tmp_path / "mean/last.safetensors", tmp_path / "mean/best.safetensors")

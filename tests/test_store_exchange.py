@@ -180,6 +180,26 @@ def test_arrays_join_a_manifests_items_and_captions(tmp_path, store):
         import_features(save(tmp_path / "w", x=[1]), store, "other")
 
 
+def test_values_of_captions_come_back_from_an_export_to_their_own_captions(tmp_path, store):
+    (manifest := tmp_path / "list.csv").write_text("id,caption\na,one\na,one\nb,\nc,six\n")
+    own = {"manifest": manifest, "per_caption": True}
+    with pytest.raises(InputError, match="different rows for a caption that is repeated"):
+        import_features(save(tmp_path / "t", a=[[1], [2]], c=[[3]]), store, "text", **own)
+    import_features(save(tmp_path / "t", a=[[1], [1]], c=[[3]]), store, "text", **own)
+    export(store, tmp_path / "all.h5")
+
+    import_features(tmp_path / "all.h5", store, "back", key="text", per_caption=True)
+
+    data = featcache.open(store)
+    assert [data["back"][item].tolist() for item in "ac"] == [[[1], [1]], [[3]]]
+
+
+def test_a_small_zarr_export_is_small(tmp_path, store):
+    import_features(save(tmp_path / "v", a=[1], b=[2]), store, "old")
+    export(store, tmp_path / "all.zarr")
+    assert sum(file.stat().st_size for file in tmp_path.glob("all.zarr/**/c.*")) < 1000
+
+
 def test_an_edited_file_loses_its_imported_value_and_a_teachers_name_is_kept(tmp_path):
     store = Store.at(tmp_path / "store")
     store.create(), store.remember_backend("hdf5"), fill(store, 1)

@@ -249,7 +249,7 @@ def test_a_run_reads_the_features_that_it_was_trained_on(captioned, store, tmp_p
         ("save", {"settings": {"text_blocks": 3}}, "text_blocks is 3, but"),
         ("save", {"settings": {"features.frame": "clip"}}, "Did you mean 'frames'"),
         ("save", {"settings": {"features.frames": "clap"}}, "reads .frames, dim."),
-        ("indic-clap", {"settings": {"languages": "ta"}}, "translate.languages=ta"),
+        ("indic-clap", {"settings": {"languages": "[Tamil]"}}, "translate.languages=ta"),
         ("indic-clap", {"settings": {"student": "nowhere"}}, "neither a folder"),
         ("save", {"processes": 999}, "processes is 999"),
     ],

@@ -15,7 +15,7 @@ from featcache.backbones.translator import Translator
 from featcache.backbones.translator_prompts import Prompter
 from featcache.errors import InputError
 from featcache.features.store import Store
-from featcache.teachers.translate.languages import spellings
+from featcache.languages import spellings
 from tests.models import translator as models
 from tests.test_translate_table import texts, translate
 

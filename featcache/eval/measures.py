@@ -120,6 +120,7 @@ class Gallery:
         by_text, by_item = retrieval_ranks(score, owners, len(items), self.scorer.at_once, grouped)
         t2v, v2t = rank_metrics(by_text), rank_metrics(by_item)
         asked = captions, owners, by_text
+        better, worse = np.array_split(np.argsort(by_text, kind="stable"), 2)
         return {
             "t2v": t2v,
             "v2t": v2t,
@@ -129,8 +130,8 @@ class Gallery:
                 "v2t": recall_intervals(by_item),
             },
             "queries": len(captions),
-            "best_queries": self._first_queries(np.argsort(by_text, kind="stable"), *asked),
-            "worst_queries": self._first_queries(np.argsort(-by_text, kind="stable"), *asked),
+            "best_queries": self._first_queries(better, *asked),
+            "worst_queries": self._first_queries(worse[::-1], *asked),
         }
 
     def _first_queries(

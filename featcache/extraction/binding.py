@@ -1,9 +1,10 @@
 """Recording a run in its dataset's history, which decides what each name stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from featcache.extraction.options import RebuildOptions
 from featcache.extraction.plan import Plan
+from featcache.extraction.rebuild import leader_of
 from featcache.features.catalog import Entry
 from featcache.features.index import Rows
 from featcache.features.items import ItemTable
@@ -35,13 +36,28 @@ def bind(plan: Plan, table: str, rows: Mapping[str, Rows]) -> list[str]:
     ready = {name: spec for name, spec in plan.specs.items() if not (notes and name in changed)}
     own = plan.order.recipe.name
     if own is None and isinstance(plan.options, RebuildOptions) and not notes:  # recipes follow it
-        for recipe in dict.fromkeys(entry.recipe for entry in plan.history.entries if entry.recipe):
-            theirs = plan.history.bindings(recipe)
-            moved = {n: ready[n] for n in changed if n in theirs and theirs[n].key == bound[n].key}
-            if moved:
-                plan.history.add(_entry(plan, table, recipe, moved, complete=True))
+        notes = list(_move_recipes(plan, table, changed))
     plan.history.add(_entry(plan, table, own, ready, complete=True))
     return notes
+
+
+def _move_recipes(plan: Plan, table: str, changed: Mapping[str, FeatureSpec]) -> Iterator[str]:
+    """Those that had the old features. Says which could not follow."""
+    for recipe in dict.fromkeys(entry.recipe for entry in plan.history.entries if entry.recipe):
+        theirs = plan.history.bindings(recipe)
+        moved = {
+            name: plan.specs[name].model_copy(update={"stated": theirs[name].stated})
+            for name, old in changed.items()
+            if name in theirs and theirs[name].key == old.key
+        }
+        now = theirs | moved
+        if any(leader_of(theirs[n], theirs) and not leader_of(now[n], now) for n in theirs):
+            yield (
+                f"The recipe {recipe} keeps its features, because only some of those that share "
+                f"a model were rebuilt. To change them, rebuild with --recipe {recipe}."
+            )
+        elif moved:
+            plan.history.add(_entry(plan, table, recipe, moved, complete=True))
 
 
 def _lacks(plan: Plan, name: str, old: FeatureSpec, rows: Mapping[str, Rows]) -> str | None:

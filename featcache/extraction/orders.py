@@ -30,11 +30,15 @@ class Order:
     on_saved: OnSaved = None
 
     def notes(self, specs: Mapping[str, FeatureSpec]) -> list[str]:
-        return [*self.listing.notes] + [
-            f"{name}: {'; '.join(specs[name].changes_from(old))}."
-            for name, old in self.replaced.items()
-            if name in specs and specs[name].key != old.key
-        ]
+        notes = [*self.listing.notes]
+        for name, old in self.replaced.items():
+            if name in specs and specs[name].key != old.key:
+                notes.append(f"{name}: {'; '.join(specs[name].changes_from(old))}.")
+            elif name in specs and specs[name].chosen:
+                notes.append(
+                    f"{name} has the {', '.join(specs[name].chosen)} that a rebuild chose."
+                )
+        return notes
 
 
 def order_for(options: RunOptions, store: Store) -> Order:

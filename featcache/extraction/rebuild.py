@@ -47,13 +47,13 @@ def _with_followers(names: tuple[str, ...], bound: Mapping[str, FeatureSpec]) ->
     for _ in bound:
         keys = {bound[name].key for name in chosen}
         for name, spec in bound.items():
-            leader = _leader(spec, bound)
+            leader = leader_of(spec, bound)
             if any(read.key in keys for read in spec.closure()) or (leader and leader.key in keys):
                 chosen.add(name)
     return tuple(name for name in bound if name in chosen)
 
 
-def _leader(spec: FeatureSpec, bound: Mapping[str, FeatureSpec]) -> FeatureSpec | None:
+def leader_of(spec: FeatureSpec, bound: Mapping[str, FeatureSpec]) -> FeatureSpec | None:
     """The feature whose model this one has, as `clip_text` has that of `clip`."""
     teacher = TEACHERS.get(spec.teacher)
     shared = teacher.shares_model_with if teacher else None
@@ -66,13 +66,24 @@ def _leader(spec: FeatureSpec, bound: Mapping[str, FeatureSpec]) -> FeatureSpec 
 class _BoundRecipe(Recipe):
     """Each feature has the teacher, settings and inputs that it is bound with."""
 
+    def _stated(self, name: str) -> dict[str, Any]:
+        return self._bound[name].stated if name in self._bound else {}
+
+    def _kept(self, name: str) -> dict[str, Any]:
+        return {}  # they are among those that it is bound with
+
     def _chosen(self, name: str) -> set[str]:
-        return {*self._kept(name), *self._given.get(name, {})}
+        """Less those that it shares with its leader, so that it goes on following that."""
+        teacher, own = self._teachers[name], self._settings(name)
+        shared = self._shared(teacher.shares_model_with or "", teacher.shared_settings)
+        earlier = self._bound[name].chosen if name in self._bound else ()
+        alike = {setting for setting, value in shared.items() if own.get(setting, value) == value}
+        return {*earlier, *self._given.get(name, {})} - alike
 
     def _add(self, name: str) -> None:
         if name not in self._teachers and name in self._bound:
             spec, entry = self._bound[name], self._as_bound(name, name)
-            if leader := _leader(spec, self._bound):  # so that it follows a change to the leader
+            if leader := leader_of(spec, self._bound):  # so that it follows a change to the leader
                 theirs: dict[str, Any] = leader.options | leader.settings
                 for setting in TEACHERS[spec.teacher].shared_settings:
                     if entry.settings.get(setting) == theirs.get(setting):

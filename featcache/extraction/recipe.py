@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from featcache.backbones.checkpoints import Resolver
 from featcache.errors import InputError, unknown
 from featcache.extraction.options import ExtractOptions
@@ -88,32 +90,49 @@ class Recipe:
         teacher = find_teacher(entry.teacher, what, self._roots.get(name))
         settings = self._shared(teacher.shares_model_with or "", teacher.shared_settings)
         settings |= self._settings(name)
+        if leader := self._leader(teacher.shares_model_with):  # one that repeats it also follows it
+            theirs, own = (
+                self._entries[leader].settings,
+                self._kept(name) | self._given.get(name, {}),
+            )
+            for setting in (entry.settings.keys() & teacher.shared_settings) - own.keys():
+                if entry.settings[setting] == theirs.get(setting):
+                    settings[setting] = self._settings(leader)[setting]
         return teacher.of(validated(teacher.settings_type, settings, f"{name}."))
 
     def _settings(self, name: str) -> dict[str, Any]:
         return self._entries[name].settings | self._kept(name) | self._given.get(name, {})
 
-    def _kept(self, name: str) -> dict[str, Any]:
+    def _earlier(self, name: str) -> FeatureSpec | None:
         branches = (spec for each, spec in self._own.items() if each.startswith(f"{name}."))
         old = self._own.get(name) or next(branches, None)
         # A user's own teacher is recorded by its module's name, however it was written.
-        if (
-            old is None
-            or len({each.rpartition(":")[2] for each in (old.teacher, self._entries[name].teacher)})
-            > 1
-        ):
+        teacher = self._entries[name].teacher.rpartition(":")[2]
+        return old if old and old.teacher.rpartition(":")[2] == teacher else None
+
+    def _stated(self, name: str) -> dict[str, Any]:
+        if name in self._listed:
+            return self._listed[name].settings
+        return old.stated if (old := self._earlier(name)) else {}
+
+    def _kept(self, name: str) -> dict[str, Any]:
+        if (old := self._earlier(name)) is None:
             return {}
-        settings = old.options | old.settings
-        return {setting: settings[setting] for setting in old.chosen if setting in settings}
+        settings, stated = old.options | old.settings, to_jsonable_python(self._stated(name))
+        edited = {setting for setting in stated if stated[setting] != old.stated.get(setting)}
+        return {setting: settings[setting] for setting in (settings.keys() & old.chosen) - edited}
 
     def _chosen(self, name: str) -> set[str]:
         return self._kept(name).keys() - self._given.get(name, {}).keys()
 
+    def _leader(self, teacher: str | None) -> str | None:
+        names = [name for name, entry in self._entries.items() if entry.teacher == teacher]
+        return teacher if teacher in names else next(iter(names), None)
+
     def _shared(self, teacher: str, shared: tuple[str, ...]) -> dict[str, Any]:
         """The `shared` settings of that teacher's feature in this run, or else in the dataset."""
-        names = [name for name, entry in self._entries.items() if entry.teacher == teacher]
-        if names:
-            settings = self._settings(teacher if teacher in names else names[0])
+        if leader := self._leader(teacher):
+            settings = self._settings(leader)
         else:
             old = self._bound.get(teacher)
             settings = old.options | old.settings if old else {}
@@ -185,6 +204,7 @@ class Recipe:
             settings=teacher.keyed_settings(),
             options=teacher.settings.model_dump(mode="json", include=set(teacher.settings.unkeyed)),
             chosen=tuple(sorted(self._chosen(name))),
+            stated=to_jsonable_python(self._stated(name)),
             checkpoint=teacher.checkpoint(resolver),
             inputs=inputs,
             subject=subject,

@@ -52,7 +52,7 @@ class PooledRows:
     def row_bytes(self) -> float:
         """What is read for each."""
         segment = self._feature.rows.segments[self._used[0]]
-        return int(segment.array(POOLED if self._stored else "values").nbytes) / segment.num_rows
+        return float(segment.array(POOLED if self._stored else "values").nbytes / segment.num_rows)
 
     def take(self, positions: Array) -> Array:
         if not self._stored:

@@ -52,8 +52,10 @@ class FeatureSpec(Record):
     versions: dict[str, str]  # of our adapter and of anything else that shapes the values
     settings: dict[str, Any]  # defaults included
     options: dict[str, Any] = {}  # the settings that change no value, such as where the model is
-    # The settings that a rebuild was given. A later extraction keeps them, unless it is given them.
+    # The settings that a rebuild was given. A later extraction keeps them, unless it is given them
+    # or its recipe no longer says what it `stated`.
     chosen: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    stated: dict[str, Any] = Field({}, exclude_if=lambda settings: not settings)
     checkpoint: Checkpoint | None = None
     inputs: dict[str, "FeatureSpec"] = {}
     subject: Subject = "media"

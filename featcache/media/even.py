@@ -8,18 +8,21 @@ import av
 import numpy as np
 
 from featcache.media.sampling import Timeline
-from featcache.media.source import Pass, Source
+from featcache.media.source import Pass
 from featcache.media.sparse import PLANNABLE, PlanError, decode_runs
 
 
 class EvenIndex:
     """Only the packets near those frames are read, and each is checked against the header."""
 
-    def __init__(self, source: Source) -> None:
-        stream, stamps = source.stream("video"), source.scan.even
-        if not stamps or stream.codec_context.codec.canonical_name not in PLANNABLE:
+    def __init__(self, stamps: range, video: Pass) -> None:
+        if video.decoder.codec.canonical_name not in PLANNABLE:
             raise PlanError
-        self._stamps, tick = stamps, float(stream.time_base)
+        # A cut without re-encoding drops the last B-frames, and the header hides those gaps.
+        last = [packet.pts for packet in video.packets_from(stamps[-1]) or ()]
+        if not last or set(last) != set(stamps[-len(last) :]):
+            raise PlanError
+        self._stamps, tick = stamps, video.tick_seconds
         self.timeline = Timeline.of(
             np.arange(len(stamps), dtype=np.float64) * stamps.step * tick, stamps.step * tick
         )

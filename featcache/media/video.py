@@ -16,7 +16,7 @@ from featcache.media.requests import Frame, Request, Restart
 from featcache.media.sampling import Picks, Timeline, pick_frames
 from featcache.media.scan import NO_STAMP, SPAN_MARGIN_SECONDS
 from featcache.media.sequential import measure
-from featcache.media.source import Source
+from featcache.media.source import Pass, Source
 from featcache.media.sparse import FrameIndex, PlanError
 
 
@@ -40,26 +40,27 @@ def video_pieces(
     check_frame(decoder.width, decoder.height)
     if source.scan.even:
         try:
-            return (yield from _planned(source, request, EvenIndex(source)))
+            video = source.start_pass("video", request.threads)
+            return (yield from _planned(video, request, EvenIndex(source.scan.even, video)))
         except PlanError:
             yield Restart()
         source.distrust_header()
         first_pts = first_frame_pts(source)
     if first_pts is not None and FrameIndex.fits(source):
         try:
-            return (yield from _planned(source, request, FrameIndex(source, first_pts)))
+            video = source.start_pass("video", request.threads)
+            return (yield from _planned(video, request, FrameIndex(source, first_pts)))
         except PlanError:
             yield Restart()
     return (yield from _sequential(source, request))
 
 
 def _planned(
-    source: Source, request: Request, index: EvenIndex | FrameIndex
+    video: Pass, request: Request, index: EvenIndex | FrameIndex
 ) -> Generator[Frame, None, Outcome]:
     picks = pick_frames(index.timeline, request.samplings, request.span)
     if not picks:
         return _past_the_end(index.timeline)
-    video = source.start_pass("video", request.threads)
     yield from _shown(
         index.decode(video, list(picks)), picks, index.timeline, Display(video.stream)
     )

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import io
+import os
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -69,11 +70,15 @@ class Clips:
         """Pictures of another content than the features' would mislead."""
         if self._spent > _DECODING_SECONDS:
             return "Not decoded, to save time."
-        content = self._data.items.fingerprints("media")[position].as_py()
+        if not item.path:
+            return "It was imported without a file."
+        content = self._data.items.fingerprints("media")[position].as_py()  # none if imported
         with contextlib.suppress(OSError):
-            if content is not None:
+            if os.path.isfile(item.path):
                 now = span_fingerprint(digest_file(item.path), item.start_seconds, item.end_seconds)
-                return "" if now == content else "The file has changed since it was extracted."
+                return (
+                    "" if content in (now, None) else "The file has changed since it was extracted."
+                )
         return "The file is not there."
 
     def _pictures(self, item: Item, sampling: Sampling) -> list[Picture]:

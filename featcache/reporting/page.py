@@ -62,7 +62,7 @@ def report(
         trained = find_runs(data, [runs] if isinstance(runs, str | Path) else list(runs))
         coverage, embeddings = Coverage.of(data), Embeddings.of(data)
         with progress_bar("Comparing", progress) as advance:
-            duplicates = Duplicates.of(data.items, embeddings, advance)
+            duplicates = Duplicates.of(data, embeddings, advance)
         findings = list(_findings(coverage, duplicates, history.entries[-1].complete))
         clips, shown = (
             Clips(data, decoder),

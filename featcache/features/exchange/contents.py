@@ -43,8 +43,15 @@ class Contents:
             values = self._read(position)
             forms.setdefault((values.dtype, values.shape[1:]), matched[position])
             self._checksums[position] = _checksum(values)
-            for at in range(*self._offsets[position : position + 2]):
-                hasher.update(fingerprints[at].as_py())
+            firsts: dict[bytes, Array] = {}
+            for at, row in zip(range(*self._offsets[position : position + 2]), values, strict=True):
+                hasher.update(fingerprint := fingerprints[at].as_py())
+                if (same := firsts.setdefault(fingerprint, row)) is not row and _differ(same, row):
+                    raise InputError(
+                        f"The array of {matched[position]!r} has different rows for a caption that "
+                        "is repeated, and one caption has one value. Check the captions' order, or "
+                        "leave out --per-caption."
+                    )
             hasher.update(self._checksums[position].to_bytes(8))
 
         ((dtype, shape), first), *others = forms.items()
@@ -111,6 +118,13 @@ class Contents:
                 writer.commit()
         writer.commit()
         return sum(position in self._matched for position in todo)
+
+
+def _differ(first: Array, second: Array) -> bool:
+    """By more than the rounding of two batches."""
+    return bool(
+        np.linalg.norm(first - second.astype(float)) > 0.02 * np.linalg.norm(first.astype(float))
+    )
 
 
 def _checksum(array: Array) -> int:

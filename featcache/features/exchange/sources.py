@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import json
 import os
 import tokenize
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ import numpy as np
 
 from featcache.errors import InputError, unknown
 from featcache.features.segments import OFFSETS
+from featcache.features.spec import per_caption
 from featcache.features.values import Array
 
 Readers = dict[str, Callable[[], Any]]  # by the clip's name
@@ -145,12 +147,18 @@ def _stacked(file: Any, shapes: dict[str, tuple[int, ...]], key: str | None, ids
         raise InputError(f"{ids} in {file.filename} must be a list of texts or whole numbers.")
     names = [each.decode() if isinstance(each, bytes) else str(each) for each in file[ids][()]]
     count = len(names)
+    exported = json.loads(file.attrs.get("featcache", "{}")).get("features", {})
+    of_captions = tuple(f"{n}/" for n, spec in exported.items() if per_caption(spec["subject"]))
     choices = [
         name
         for name, shape in shapes.items()
         if name != ids
         and file[name].dtype.kind in "iuf"
-        and (shape[:1] == (count,) or shapes.get(name + OFFSETS) == (count + 1,))
+        and (
+            shape[:1] == (count,)
+            or shapes.get(name + OFFSETS) == (count + 1,)
+            or name.startswith(of_captions)
+        )
     ]
     key = f"{key}/values" if f"{key}/values" in choices else key
     if key not in choices and (key or len(choices) != 1):
@@ -166,7 +174,18 @@ def _stacked(file: Any, shapes: dict[str, tuple[int, ...]], key: str | None, ids
     _check_type(key, values, max(1, count))
     present = file[mask][()] if shapes.get(mask) == (count,) else np.ones(count, bool)
     places: Any = range(count)
-    if key + OFFSETS in shapes:
-        places = itertools.starmap(slice, itertools.pairwise(file[key + OFFSETS][()].tolist()))
+    if key.startswith(of_captions):
+        if key + OFFSETS in shapes:
+            raise InputError(
+                f"{key} varies in length from caption to caption, which an import cannot."
+            )
+        places, valued = _slices(file["captions" + OFFSETS]), file[mask][()]
+        present = [valued[place].any() and valued[place].all() for place in places]
+    elif key + OFFSETS in shapes:
+        places = _slices(file[key + OFFSETS])
     rows = zip(names, places, present, strict=True)
     return {name: partial(values.__getitem__, place) for name, place, there in rows if there}
+
+
+def _slices(offsets: Any) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(offsets[()].tolist())))

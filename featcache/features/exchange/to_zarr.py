@@ -29,29 +29,35 @@ class ZarrTree(ArrayTree):
 
     def append(self, name: str, array: Array) -> None:
         """In whole shards, because zarr rewrites a shard to add to it."""
-        chunk = chunk_shape(array)
-        shard_rows = chunk[0] * max(
-            1, min(_CHUNKS_A_SHARD, 2**25 // (array.itemsize * math.prod(chunk)))
-        )
+        shard_rows, waiting = _shard_rows(array, chunk_shape(array)), self._waiting[name]
+        waiting.append(array)
+        if whole := sum(map(len, waiting)) // shard_rows * shard_rows:
+            joined = np.concatenate(waiting)
+            self._write(name, joined[:whole])
+            self._waiting[name] = [joined[whole:].copy()]
+
+    def _flush(self) -> None:
+        for name, waiting in self._waiting.items():
+            self._write(name, np.concatenate(waiting))
+
+    def _write(self, name: str, array: Array) -> None:
         if name not in self._arrays:
+            rows, *sides = chunk_shape(array)
+            chunk = max(1, min(rows, len(array))), *sides  # zarr pads a chunk to its full size
+            filled = max(1, math.ceil(len(array) / chunk[0])) * chunk[0]
             self._arrays[name] = self._group.create_array(
                 name,
                 shape=(0, *array.shape[1:]),
                 dtype=str if array.dtype == object else array.dtype,
                 chunks=chunk,
-                shards=(shard_rows, *chunk[1:]),
+                shards=(min(filled, _shard_rows(array, chunk)), *sides),
                 compressors=self._compressors,
                 chunk_key_encoding={"name": "default", "separator": "."},
                 config={"write_empty_chunks": True},
             )
-        waiting = self._waiting[name]
-        waiting.append(array)
-        if whole := sum(map(len, waiting)) // shard_rows * shard_rows:
-            joined = np.concatenate(waiting)
-            self._arrays[name].append(joined[:whole])
-            self._waiting[name] = [joined[whole:].copy()]
+        if len(array):
+            self._arrays[name].append(array)
 
-    def _flush(self) -> None:
-        for name, waiting in self._waiting.items():
-            if any(map(len, waiting)):
-                self._arrays[name].append(np.concatenate(waiting))
+
+def _shard_rows(array: Array, chunk: tuple[int, ...]) -> int:
+    return chunk[0] * max(1, min(_CHUNKS_A_SHARD, 2**25 // (array.itemsize * math.prod(chunk))))

@@ -1,26 +1,18 @@
 """Indic-CLAP's settings, and the features that they call for."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from featcache.backbones.checkpoints import Resolver
 from featcache.backbones.pretrained import locate_text_model
 from featcache.features.spec import Checkpoint, FeatureSpec
-from featcache.methods.model import (
-    TrainSettings,
-    Watched,
-)
+from featcache.languages import Languages
+from featcache.methods.model import TrainSettings, Watched
 from featcache.methods.needs import Need, shared_space
 
 Loss = Literal["tt-mse", "at-mse", "at-nce", "hybrid", "tt-hybrid"]  # the last is ours
-
-
-def _codes(value: Any) -> Any:
-    return (
-        tuple(dict.fromkeys(value.replace(",", " ").split())) if isinstance(value, str) else value
-    )
 
 
 def _language(spec: FeatureSpec) -> str | None:
@@ -33,7 +25,7 @@ class IndicClapSettings(TrainSettings):
     train_encoder: bool = True  # else the projection alone
     dropout: bool = True
     max_tokens: int = Field(77, ge=3)
-    languages: Annotated[tuple[str, ...], BeforeValidator(_codes)] = ()  # all that are cached
+    languages: Languages = ()  # all that are cached
     joint: bool = True
     loss: Loss | None = None  # hybrid, or tt-mse if the dataset has no media
     nce_weight: float = Field(0.1, ge=0, le=1)

@@ -11,10 +11,10 @@ from featcache.features.items import ItemTable
 from featcache.features.outcomes import Outcome, Status
 from featcache.features.spec import Checkpoint, FeatureSpec
 from featcache.features.values import Array
+from featcache.languages import spellings
 from featcache.teachers.base import Assurance, Cost, Runner
 from featcache.teachers.probes import PROBE_TEXT
 from featcache.teachers.translate.base import CaptionRunner, Translate, translation_in
-from featcache.teachers.translate.languages import spellings
 from featcache.teachers.translate.settings import PLACEHOLDER, TranslateSettings
 
 if TYPE_CHECKING:

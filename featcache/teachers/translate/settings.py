@@ -1,14 +1,13 @@
 """The settings of `translate`, whichever of its three sources they choose."""
 
 import os
-import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from featcache.backbones.endpoint import checked_url, checked_variable
+from featcache.languages import PRESETS, Languages, code_of, name_of
 from featcache.teachers.base import Settings
-from featcache.teachers.translate.languages import PRESETS, code_of, codes_of, name_of
 
 PLACEHOLDER = "{language}"
 
@@ -28,7 +27,7 @@ class TranslateSettings(Settings):
         | {"key_variable", "concurrency", "retries", "timeout_seconds"}
     )
 
-    languages: tuple[str, ...] = Field(PRESETS["indic"], min_length=1)
+    languages: Languages = Field(PRESETS["indic"], min_length=1)
     language: str | None = None  # of one branch
 
     table: str | None = Field(None, min_length=1)
@@ -47,12 +46,6 @@ class TranslateSettings(Settings):
     prompt: str | None = Field(None, min_length=1)
     max_tokens: int = Field(512, ge=1)
 
-    @field_validator("languages", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return re.findall(r"[^\s,\[\]]+", value) if isinstance(value, str) else value
-
-    _codes = field_validator("languages")(codes_of)
     _code = field_validator("source_language")(code_of)
 
     @field_validator("language")

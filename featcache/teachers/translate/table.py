@@ -16,9 +16,9 @@ from featcache.features.fingerprints import digest_file, digest_json
 from featcache.features.items import ItemTable
 from featcache.features.outcomes import Outcome, Status
 from featcache.features.spec import Checkpoint, FeatureSpec
+from featcache.languages import spellings
 from featcache.teachers.base import Runner
 from featcache.teachers.translate.base import CaptionRunner, Translate
-from featcache.teachers.translate.languages import spellings
 from featcache.teachers.translate.settings import PLACEHOLDER, TranslateSettings
 
 if TYPE_CHECKING:

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
 
 PRESETS = {"indic": ("hi", "bn", "ta", "te", "mr", "gu", "kn", "ml", "pa")}
 
@@ -40,9 +43,16 @@ def code_of(word: str) -> str:
     return code
 
 
-def codes_of(words: Iterable[str]) -> tuple[str, ...]:
+def _listed(value: Any) -> Any:
+    return re.findall(r"[^\s,\[\]]+", value) if isinstance(value, str) else value
+
+
+def _codes_of(words: Iterable[str]) -> tuple[str, ...]:
     codes = (code for word in words for code in PRESETS.get(word.lower()) or [code_of(word)])
     return tuple(dict.fromkeys(codes))
+
+
+Languages = Annotated[tuple[str, ...], BeforeValidator(_listed), AfterValidator(_codes_of)]
 
 
 def name_of(code: str) -> str:
