@@ -21,6 +21,8 @@ from featcache.backbones.layers import Linear, Norm
 # depth from which the attention's inputs, and the MLP, are in bytes.
 _FROM_DEPTH = {False: (1 / 4, 5 / 6), True: (1 / 6, 1 / 6)}
 _FITTING = 0.998  # the share of the sample's tokens that the range is made for
+# A few inputs may not show how far others lie from them. In a norm's units, which are deviations.
+_LEAST_RANGE = 5.0
 _CLASS_TOKENS = 2  # at most; they are unlike the others
 _USUAL = slice(None), slice(_CLASS_TOKENS, None)
 _SMOOTHING = 0.7  # how far a channel's step follows its spread, and not its weights' size
@@ -35,13 +37,14 @@ def _lengths(columns: Tensor) -> Tensor:
 class _NormedProduct:
     """A norm that gives bytes, with a step for each channel, and the product that reads them."""
 
-    def __init__(self, norm: Norm, linear: Linear, sample: Tensor) -> None:
+    def __init__(self, norm: Norm, linear: Linear, sample: Tensor, least: float) -> None:
         (weight, bias), seen = linear.unpacked(), norm(sample[_USUAL]).flatten(0, 1)
         centre = seen.mean(0)
         offsets = (seen - centre).abs_()
         spread, size = (_lengths(each) + 1e-6 for each in (offsets, weight))
         step = spread**_SMOOTHING * size ** (_SMOOTHING - 1)
         step *= (offsets / step).amax(1).quantile(_FITTING).clamp(min=1e-6) / MOST
+        step = step.maximum(least / MOST * norm.gain.abs())
         self._norm = norm.rescaled(centre, step)
         bias = bias + weight @ centre
         self.product = ByteProduct.nearest(weight.mul_(step), bias)
@@ -67,10 +70,10 @@ def _mended(
 
 
 class _ByteProjection:
-    def __init__(self, block: Block, sample: Tensor) -> None:
+    def __init__(self, block: Block, sample: Tensor, least: float) -> None:
         assert isinstance(block.qkv, Linear)
         self._block, self._dtype = block, block.qkv.dtype
-        self._qkv = _NormedProduct(block.attention_norm, block.qkv, sample)
+        self._qkv = _NormedProduct(block.attention_norm, block.qkv, sample, least)
 
     def __call__(self, x: Tensor) -> Tensor:
         rounded, unfit = self._qkv.to_bytes(x)
@@ -78,10 +81,10 @@ class _ByteProjection:
 
 
 class _ByteMlp:
-    def __init__(self, block: Block, sample: Tensor, hidden: Tensor) -> None:
-        self._block, self._up = block, _NormedProduct(block.mlp_norm, block.mlp.up, sample)
+    def __init__(self, block: Block, sample: Tensor, hidden: Tensor, least: float) -> None:
+        self._block, self._up = block, _NormedProduct(block.mlp_norm, block.mlp.up, sample, least)
         most = min(float(hidden[_USUAL].amax(-1).float().quantile(_FITTING)), _MOST_HIDDEN)
-        self._step = (max(most, 0) - _LEAST_HIDDEN) / 254
+        self._step = (max(most, least) - _LEAST_HIDDEN) / 254
         self._zero, (weight, bias) = (
             math.ceil(-_LEAST_HIDDEN / self._step),
             block.mlp.down.unpacked(),
@@ -109,16 +112,18 @@ class _IntegerBlock(Block):
         return self.feeding(x)
 
 
-def in_integers(blocks: Sequence[Block], x: Tensor, compute: Compute) -> list[Block]:
+def in_integers(
+    blocks: Sequence[Block], x: Tensor, compute: Compute, least: float = _LEAST_RANGE
+) -> list[Block]:
     """With the later ones in bytes, fitted to the tokens `x`, which are overwritten."""
     changed: list[Block] = []
     attention_from, mlp_from = _FROM_DEPTH[compute.coarse]
     for number, block in enumerate(blocks):
         depth = number / len(blocks)
-        projection = _ByteProjection(block, x) if depth >= attention_from else block.project
+        projection = _ByteProjection(block, x, least) if depth >= attention_from else block.project
         x += block.attention(block.project(x))
         hidden = block.mlp.up(block.mlp_norm(x))
-        feeding = _ByteMlp(block, x, hidden) if depth >= mlp_from else block.feed_forward
+        feeding = _ByteMlp(block, x, hidden, least) if depth >= mlp_from else block.feed_forward
         x += block.mlp.down(hidden)
         changed.append(_IntegerBlock(**vars(block), projection=projection, feeding=feeding))
     return changed

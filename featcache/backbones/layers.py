@@ -105,16 +105,16 @@ def fine_linear(weight: Tensor, bias: Tensor, compute: Compute) -> Callable[[Ten
 
 class Norm:
     def __init__(self, weights: Weights, compute: Compute, eps: float = 1e-5) -> None:
-        self._weight, self._bias = (constant(weights[n], compute) for n in ("weight", "bias"))
+        self.gain, self._bias = (constant(weights[n], compute) for n in ("weight", "bias"))
         self._eps = eps
 
     def __call__(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x, self._weight.shape, self._weight, self._bias, self._eps)
+        return F.layer_norm(x, self.gain.shape, self.gain, self._bias, self._eps)
 
     def rescaled(self, centre: Tensor, step: Tensor) -> "Norm":
         """Gives (this - centre) / step."""
         norm = copy.copy(self)
-        norm._weight, norm._bias = self._weight / step, (self._bias - centre) / step
+        norm.gain, norm._bias = self.gain / step, (self._bias - centre) / step
         return norm
 
 
