@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import httpx
 import psutil
 import pytest
+from prefect.client.base import PrefectHttpxSyncClient
 
 import featcache
 from tests.making import FEATCACHE, cli_json, write_video
@@ -88,7 +89,9 @@ def served(environment, tmp_path_factory):
     try:
         service = json.loads(child.stdout.readline())
         password = Path(service["password_file"]).read_text().strip()
-        with httpx.Client(base_url=service["api"], auth=tuple(password.split(":"))) as api:
+        # While its database is busy the server answers 503, and Prefect's client asks again.
+        auth = tuple(password.split(":"))
+        with PrefectHttpxSyncClient(base_url=service["api"], auth=auth, timeout=60) as api:
             yield SimpleNamespace(
                 folder=folder,
                 child=child,
@@ -117,8 +120,25 @@ def test_serve_is_private_and_deploys_the_four_flows(served):
     ]
     family = [served.child, *served.child.children(recursive=True)]
     assert listening(family) == {("127.0.0.1", served.api.base_url.port)}
-    assert served.api.post("/flow_runs/filter", auth=None).status_code == 401
+    with pytest.raises(httpx.HTTPStatusError, match="401 Unauthorized"):
+        served.api.post("/flow_runs/filter", auth=None)
     assert os.stat(served.password_file).st_mode & 0o077 == 0
+
+
+def scheduled_run(api, deployment):
+    """Makes the deployment due, and waits for that run to end."""
+    deadline, due, runs = time.monotonic() + 180, datetime.now(UTC), []
+    while not runs or runs[0]["state_type"] not in ("COMPLETED", "FAILED", "CRASHED"):
+        assert time.monotonic() < deadline
+        if not runs and due <= datetime.now(UTC):  # a scheduler that comes late skips that time
+            due = datetime.now(UTC) + timedelta(seconds=8)
+            daily = {"schedule": {"interval": 86400, "anchor_date": due.isoformat()}}
+            api.patch(f"/deployments/{deployment}", json={"schedules": [daily | {"active": True}]})
+        time.sleep(0.3)
+        today = {"expected_start_time": {"before_": (due + timedelta(hours=1)).isoformat()}}
+        wanted = {"deployments": {"id": {"any_": [deployment]}}, "flow_runs": today}
+        runs = api.post("/flow_runs/filter", json=wanted).json()
+    return runs[0]
 
 
 def test_a_scheduled_run_picks_up_only_the_new_files(served, monkeypatch):
@@ -129,15 +149,8 @@ def test_a_scheduled_run_picks_up_only_the_new_files(served, monkeypatch):
     write_video(Path("clips/new.mp4"), 9)
     Path("clips/<b>[x](y).mp4").write_text("not a video")
     nightly = served.api.get("/deployments/name/featcache-extract/nightly").json()["id"]
-    soon = (datetime.now(UTC) + timedelta(seconds=8)).isoformat()
-    schedule = [{"schedule": {"interval": 86400, "anchor_date": soon}, "active": True}]
-    served.api.patch(f"/deployments/{nightly}", json={"schedules": schedule}).raise_for_status()
-    ended = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}}
-    ended["deployments"], deadline = {"id": {"any_": [nightly]}}, time.monotonic() + 120
-    while not (runs := served.api.post("/flow_runs/filter", json=ended).json()):
-        assert time.monotonic() < deadline
-        time.sleep(0.3)
-    assert runs[0]["auto_scheduled"] and "1 of 5 items failed" in runs[0]["state"]["message"]
+    run = scheduled_run(served.api, nightly)
+    assert run["auto_scheduled"] and "1 of 5 items failed" in run["state"]["message"]
     counts = {"feature": "Colour", "computed": 1, "cached": 3, "absent": 0, "failed": 1}
     assert artifact(served, "summary") == [counts]
     assert artifact(served, "failures")[0]["id"] == "<b>[x](y).mp4"
