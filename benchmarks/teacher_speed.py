@@ -3,13 +3,14 @@
     python -m benchmarks.teacher_speed [TEACHER ...]
 
 An item's time is what it adds beyond a small first run, so neither side pays for start-up.
+Each side has the faster of two tries.
 """
 
 import csv
 import json
 import subprocess
 import sys
-import time
+import timeit
 
 import featcache
 from benchmarks import floors, true_size
@@ -68,7 +69,10 @@ def ours(teacher, count, precision):
 
 
 def each(teacher, precision):
-    few, many = (ours(teacher, count, precision) for count in SIZES[teacher][:2])
+    """A slow small run, as the first one is, would flatter us."""
+    few, many = (
+        min(ours(teacher, count, precision) for _ in range(2)) for count in SIZES[teacher][:2]
+    )
     return (many[0] - few[0]) / (many[1] - few[1]), many[2]
 
 
@@ -82,12 +86,8 @@ def documented(teacher, count):
         inputs(teacher, count),
     )
     with torch.inference_mode():
-        if count > 1:
-            run(items[0])
-        started = time.perf_counter()
-        for item in items:
-            run(item)
-    return (time.perf_counter() - started) / len(items)
+        rounds = timeit.repeat(lambda: [run(item) for item in items], number=1, repeat=2)
+    return min(rounds) / len(items)
 
 
 def main():
