@@ -120,9 +120,11 @@ def main() -> None:
         harness.seconds(PEER_PYTHON, PEERS / "clip_for_transformers.py", MODEL)
     if "avx2" in inputs:  # as on a CPU with neither bfloat16 nor VNNI
         os.environ.update(AVX2)
-        ours, theirs = each("faithful", files[:30]), each("daft", files[:30])
-        harness.header("Limited to AVX2", "featcache", "Daft", "Ratio")
-        harness.row("30 MSR-VTT clips", duration(ours), duration(theirs), f"{theirs / ours:.1f}x")
+        theirs = each("daft", files[:60])
+        harness.header("60 MSR-VTT clips, limited to AVX2", "featcache", "Daft", "Ratio")
+        for precision in ("faithful", "fast"):
+            ours = each(precision, files[:60])
+            harness.row(f"`{precision}`", duration(ours), duration(theirs), f"{theirs / ours:.1f}x")
     if "msrvtt" in inputs:
         against_both(files[::2], 62)
     if kinds := [name for name in KINDS if name in inputs or "kinds" in inputs]:

@@ -1,6 +1,9 @@
 """The products of bytes, and the order in which precisions are tried."""
 
 import logging
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +15,7 @@ from hypothesis import strategies as st
 import featcache
 from featcache.backbones.clip import load_image_tower
 from featcache.backbones.compute import Compute
-from featcache.backbones.integers import BytePixels, FineLinear, multiplies_bytes
+from featcache.backbones.integers import BytePixels, FineLinear, has_vnni
 from featcache.media import read_frames
 from featcache.teachers import teacher_of
 from featcache.teachers.audit import AuditedRunner, worst_error
@@ -23,7 +26,7 @@ CPU = Compute(torch.device("cpu"))
 INTEGERS = replace(CPU.fastest, integers=True)
 pytestmark = [
     pytest.mark.hardware,
-    pytest.mark.skipif(not multiplies_bytes(CPU.device), reason="the CPU has no VNNI"),
+    pytest.mark.skipif(not has_vnni(CPU.device), reason="the CPU has no VNNI"),
 ]
 
 
@@ -44,6 +47,35 @@ def test_two_digits_come_close_to_float32(rows, width, outputs, exponent):
         expected = inputs.double() @ weight.double().T + bias
         scale = inputs.norm(dim=-1, keepdim=True) * weight.norm(dim=-1) + bias.abs()
         assert ((ours - expected).abs() <= 1e-4 * scale).all()
+
+
+WITHOUT_VNNI = """
+import sys, torch, featcache
+from featcache.backbones.compute import Compute
+from featcache.backbones.integers import ByteProduct, has_vnni
+from featcache.teachers import teacher_of
+from featcache.teachers.precision import _reduced_paths
+
+cpu, random = torch.device("cpu"), torch.Generator().manual_seed(0)
+assert not has_vnni(cpu)
+for rows, width in ((1, 64), (3, 7), (600, 768)):
+    weight = torch.rand(40, width, generator=random) * torch.tensor([[1], [-1]]).repeat(20, 1)
+    x = torch.randint(200, 256, (rows, width), generator=random, dtype=torch.uint8)
+    product = ByteProduct.nearest(weight, torch.zeros(40), zero=0)(x)
+    assert torch.allclose(product, x.float() @ weight.T, rtol=0.02), (rows, width)
+
+spec = featcache.open(sys.argv[1])["clip"].spec
+for precision in ("faithful", "fast"):
+    teacher = teacher_of(spec)
+    teacher.settings = teacher.settings.model_copy(update={"precision": precision})
+    print(*_reduced_paths(teacher, spec.weights, Compute(cpu), "measured"), "float32")
+"""
+
+
+def test_without_vnni_no_sum_overflows_and_only_fast_takes_bytes(demo_store):
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    command = [sys.executable, "-c", WITHOUT_VNNI, demo_store]
+    assert subprocess.check_output(command, env=limited, text=True) == "float32\nint8 float32\n"
 
 
 @pytest.mark.parametrize("coarse, allowed", [(False, 1e-3), (True, 1e-2)])

@@ -1,8 +1,9 @@
-"""Matrix products of bytes, which a CPU with VNNI does twice as fast as those of bfloat16."""
+"""Matrix products of bytes: twice as fast as bfloat16 with VNNI, and as float32 without it."""
 
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
@@ -14,12 +15,25 @@ _LOW_DIGIT = 2 * MOST  # a remainder of at most a half becomes at most 127
 
 
 @cache
+def has_vnni(device: torch.device) -> bool:
+    """Without it, oneDNN adds the products of two neighbours in 16 bits, which can overflow."""
+    return _is_exact(torch.full((64, 64), MOST), device)
+
+
+@cache
 def multiplies_bytes(device: torch.device) -> bool:
-    """Without VNNI, oneDNN adds pairs of products in 16 bits, which overflow."""
+    """At least where each two neighbouring weights add up to a byte."""
+    first = torch.randint(2, (64, 32), generator=torch.Generator().manual_seed(0))
+    return _is_exact(torch.stack([first, 1 - first], -1).flatten(1) * MOST, device)
+
+
+def _is_exact(digits: Tensor, device: torch.device) -> bool:
     if device.type != "cpu" or not HAS_ONEDNN:
         return False
-    product = ByteProduct(torch.full((64, 64), MOST), torch.ones(64), torch.zeros(64))
-    return bool((product(torch.full((64, 64), 255, dtype=torch.uint8)) == 64 * MOST**2).all())
+    product = ByteProduct(digits, torch.ones(64), torch.zeros(64))
+    return bool(
+        (product(torch.full((64, 64), 255, dtype=torch.uint8)) == digits.sum(1) * MOST).all()
+    )
 
 
 def to_bytes(x: Tensor) -> Tensor:
@@ -29,8 +43,12 @@ def to_bytes(x: Tensor) -> Tensor:
 
 def in_steps(weight: Tensor) -> tuple[Tensor, Tensor]:
     """The weight with each row scaled to reach 127, and the rows' steps."""
-    step = torch.maximum(weight.amax(1), -weight.amin(1)).clamp(min=1e-30) / MOST
+    step = _reach(weight) / MOST
     return weight / step[:, None], step
+
+
+def _reach(rows: Tensor) -> Tensor:
+    return torch.maximum(rows.amax(1), -rows.amin(1)).clamp(min=1e-30)
 
 
 class ByteProduct:
@@ -44,8 +62,11 @@ class ByteProduct:
 
     @classmethod
     def nearest(cls, weight: Tensor, bias: Tensor, zero: int = 128) -> "ByteProduct":
-        scaled, step = in_steps(weight)
-        return cls(scaled.round_(), step, bias, zero)
+        step = _reach(weight) / MOST
+        if not has_vnni(weight.device):
+            even = F.pad(weight, (0, weight.shape[1] % 2))
+            step = step.maximum(_reach(even[:, ::2] + even[:, 1::2]) / MOST)
+        return cls((weight / step[:, None]).round_(), step, bias, zero)
 
     def __call__(
         self,

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from featcache.backbones.compute import Compute
-from featcache.backbones.integers import HAS_ONEDNN, BytePixels, FineLinear, multiplies_bytes
+from featcache.backbones.integers import HAS_ONEDNN, BytePixels, FineLinear, has_vnni
 from featcache.backbones.weights import Weights
 from featcache.features.values import Fields
 
@@ -88,7 +88,7 @@ class Linear:
 
 def pixel_linear(weight: Tensor, bias: Tensor, compute: Compute) -> Callable[[Tensor], Tensor]:
     """(pixels - 128) @ weight.T + bias, from uint8, to the precision of float32 products."""
-    if compute.dtype == torch.bfloat16 and multiplies_bytes(compute.device):
+    if compute.dtype == torch.bfloat16 and has_vnni(compute.device):
         return BytePixels(weight, bias)
     linear = Linear(weight, bias, compute.in_float32)
     return lambda pixels: linear(pixels.float().sub_(128))
@@ -98,7 +98,7 @@ def fine_linear(weight: Tensor, bias: Tensor, compute: Compute) -> Callable[[Ten
     """For a product that bfloat16 is too coarse for."""
     if compute.dtype != torch.bfloat16:
         return Linear(weight, bias, compute)
-    if multiplies_bytes(compute.device):
+    if has_vnni(compute.device):
         return FineLinear(weight, bias)
     return Linear(weight, bias, compute.in_float32)
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from featcache.backbones.compute import Compute, out_of_memory
-from featcache.backbones.integers import multiplies_bytes
+from featcache.backbones.integers import has_vnni, multiplies_bytes
 from featcache.errors import InputError, StoreError
 from featcache.features.durable import publish
 from featcache.features.spec import Checkpoint, FeatureSpec
@@ -82,13 +82,14 @@ def _load(store: Store, spec: FeatureSpec, device: torch.device) -> Runner:
 def _reduced_paths(
     teacher: Teacher[Any], checkpoint: Checkpoint, compute: Compute, assurance: Assurance
 ) -> list[Compute]:
-    """The fastest first. An audit of `faithful` has no room for int8."""
+    """The fastest first. `faithful` has no room for int8 under an audit, nor for the coarser
+    weights of a CPU without VNNI."""
     precision = teacher.settings.precision
     if precision == "exact" or assurance == "none":
         return []
     floats = replace(compute.fastest, coarse=precision == "fast")
     paths = [floats] * (floats.dtype != torch.float32)
-    has_room = floats.coarse or assurance == "measured"
+    has_room = floats.coarse or (assurance == "measured" and has_vnni(compute.device))
     if has_room and teacher.takes_integers(checkpoint) and multiplies_bytes(compute.device):
         paths.insert(0, replace(floats, integers=True))
     return paths
