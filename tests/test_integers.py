@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import featcache
 from featcache.backbones.clip import load_image_tower
 from featcache.backbones.compute import Compute
-from featcache.backbones.integers import BytePixels, FineLinear, has_vnni
+from featcache.backbones.integers import BytePixels, FineLinear, has_vnni, multiplies_bytes
 from featcache.media import read_frames
 from featcache.teachers import teacher_of
 from featcache.teachers.audit import AuditedRunner, worst_error
@@ -26,10 +26,12 @@ CPU = Compute(torch.device("cpu"))
 INTEGERS = replace(CPU.fastest, integers=True)
 pytestmark = [
     pytest.mark.hardware,
-    pytest.mark.skipif(not has_vnni(CPU.device), reason="the CPU has no VNNI"),
+    pytest.mark.skipif(not multiplies_bytes(CPU.device), reason="the CPU cannot multiply bytes"),
 ]
+vnni = pytest.mark.skipif(not has_vnni(CPU.device), reason="the CPU has no VNNI")
 
 
+@vnni
 @given(st.integers(1, 40), st.integers(1, 300), st.integers(1, 70), st.integers(-6, 6))
 def test_two_digits_come_close_to_float32(rows, width, outputs, exponent):
     random = torch.Generator().manual_seed(rows)
@@ -78,7 +80,7 @@ def test_without_vnni_no_sum_overflows_and_only_fast_takes_bytes(demo_store):
     assert subprocess.check_output(command, env=limited, text=True) == "float32\nint8 float32\n"
 
 
-@pytest.mark.parametrize("coarse, allowed", [(False, 1e-3), (True, 1e-2)])
+@pytest.mark.parametrize("coarse, allowed", [pytest.param(False, 1e-3, marks=vnni), (True, 1e-2)])
 @torch.inference_mode()
 def test_real_clip_keeps_its_class_on_pictures_unlike_the_sample(demo_store, coarse, allowed):
     checkpoint = featcache.open(demo_store)["clip"].spec.weights

@@ -137,9 +137,8 @@ class VisionTransformer:
         self._blocks = _blocks(weights, layers, heads, quick, compute, fine)
         if compute.integers:
             sample = self._tokens(self.embed(sample_pictures(self.resize, len(positions))))
-            self._blocks = in_integers(
-                self._blocks, sample, compute, least=0
-            )  # ViT-B/32 needs none
+            # ViT-B/32 needs no least range.
+            self._blocks = in_integers(self._blocks, sample, compute, least=0)
         self._last_norm = Norm(weights.under("ln_post"), compute)
         self._project = Linear(weights["proj"].T, None, compute.in_float32)
 

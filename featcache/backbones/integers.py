@@ -42,8 +42,12 @@ def to_bytes(x: Tensor) -> Tensor:
 
 
 def in_steps(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The weight with each row scaled to reach 127, and the rows' steps."""
+    """The weight with each row scaled to reach 127, and the rows' steps. Without VNNI, the sum of
+    two neighbours must also fit."""
     step = _reach(weight) / MOST
+    if not has_vnni(weight.device):
+        even = F.pad(weight, (0, weight.shape[1] % 2))
+        step = step.maximum(_reach(even[:, ::2] + even[:, 1::2]) / MOST)
     return weight / step[:, None], step
 
 
@@ -62,11 +66,8 @@ class ByteProduct:
 
     @classmethod
     def nearest(cls, weight: Tensor, bias: Tensor, zero: int = 128) -> "ByteProduct":
-        step = _reach(weight) / MOST
-        if not has_vnni(weight.device):
-            even = F.pad(weight, (0, weight.shape[1] % 2))
-            step = step.maximum(_reach(even[:, ::2] + even[:, 1::2]) / MOST)
-        return cls((weight / step[:, None]).round_(), step, bias, zero)
+        scaled, step = in_steps(weight)
+        return cls(scaled.round_(), step, bias, zero)
 
     def __call__(
         self,
